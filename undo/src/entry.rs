@@ -1,0 +1,115 @@
+//! The store's entries, and where each is kept.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use bincode::Options;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::FileId;
+
+pub(crate) const VERSION: &str = "1\n";
+
+/// What was at a path before the job first touched it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Name {
+    pub path: OsString,
+    pub before: Before,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Before {
+    Absent,
+    /// Its [`Original`] is published first.
+    File(FileId),
+    Directory {
+        permissions: u32,
+    },
+    Link {
+        target: OsString,
+    },
+    /// A socket, pipe or device, which has no contents to restore.
+    Special,
+}
+
+/// A regular file as the job found it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Original {
+    pub length: u64,
+    pub permissions: u32,
+    pub modified: Duration,
+}
+
+#[derive(Debug)]
+pub(crate) struct Layout {
+    pub root: PathBuf,
+}
+
+impl Layout {
+    pub const FOLDERS: [&str; 5] = ["names", "files", "links", "copies", "drafts"];
+
+    pub fn of(job_dir: &Path) -> Layout {
+        Layout { root: job_dir.join("undo") }
+    }
+
+    pub fn version(&self) -> PathBuf {
+        self.root.join("version")
+    }
+
+    pub fn spoiled(&self) -> PathBuf {
+        self.root.join("spoiled")
+    }
+
+    pub fn children(&self) -> PathBuf {
+        self.root.join("children")
+    }
+
+    pub fn names(&self) -> PathBuf {
+        self.root.join("names")
+    }
+
+    pub fn name(&self, path: &Path) -> PathBuf {
+        const FNV_BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
+        const FNV_PRIME: u128 = (1 << 88) + 0x13b;
+        let bytes = path.as_os_str().as_bytes().iter();
+        let hash =
+            bytes.fold(FNV_BASIS, |hash, &byte| (hash ^ u128::from(byte)).wrapping_mul(FNV_PRIME));
+        self.names().join(format!("{hash:032x}"))
+    }
+
+    pub fn original(&self, id: FileId) -> PathBuf {
+        self.root.join(format!("files/{id}"))
+    }
+
+    pub fn link(&self, id: FileId) -> PathBuf {
+        self.root.join(format!("links/{id}"))
+    }
+
+    pub fn copy(&self, id: FileId) -> PathBuf {
+        self.root.join(format!("copies/{id}"))
+    }
+
+    pub fn draft(&self, unique: u64) -> PathBuf {
+        self.root.join(format!("drafts/{unique:016x}"))
+    }
+}
+
+fn encoding() -> impl Options {
+    bincode::DefaultOptions::new().with_limit(1 << 16)
+}
+
+pub(crate) fn encode(entry: &impl Serialize) -> io::Result<Vec<u8>> {
+    encoding().serialize(entry).map_err(io::Error::other)
+}
+
+pub(crate) fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    match fs::read(path) {
+        Ok(bytes) => encoding().deserialize(&bytes).map(Some).map_err(io::Error::other),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}

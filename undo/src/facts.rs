@@ -1,0 +1,93 @@
+//! What the kernel says about a file. Nothing here allocates on the C heap.
+
+use std::ffi::OsString;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fmt, io};
+
+use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags, StatxTimestamp};
+use serde::{Deserialize, Serialize};
+
+/// Names a file whatever its path. It includes the time of birth, because inode numbers are reused
+/// at once. It is never 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FileId(pub u64);
+
+impl fmt::Display for FileId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Facts {
+    pub id: FileId,
+    pub kind: FileType,
+    pub permissions: u32,
+    pub length: u64,
+    pub links: u32,
+    /// Major and minor number, if the file is a device.
+    pub device: (u32, u32),
+    /// When its bytes last changed, since the epoch.
+    pub modified: Duration,
+    /// When anything about it last changed, since the epoch.
+    pub changed: Duration,
+}
+
+impl Facts {
+    const WANTED: StatxFlags = StatxFlags::BASIC_STATS.union(StatxFlags::BTIME);
+
+    pub fn of(file: BorrowedFd<'_>) -> io::Result<Facts> {
+        Ok(rustix::fs::statx(file, c"", AtFlags::EMPTY_PATH, Self::WANTED)?.into())
+    }
+
+    /// What is at `path` itself, be it a symbolic link.
+    pub fn at(path: &Path) -> io::Result<Option<Facts>> {
+        match rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, Self::WANTED) {
+            Ok(found) => Ok(Some(found.into())),
+            Err(rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub fn is_regular(&self) -> bool {
+        self.kind == FileType::RegularFile
+    }
+}
+
+impl From<Statx> for Facts {
+    fn from(found: Statx) -> Facts {
+        let since_epoch =
+            |time: StatxTimestamp| Duration::new(time.tv_sec.max(0) as u64, time.tv_nsec);
+        let has_birth = found.stx_mask & StatxFlags::BTIME.bits() != 0;
+        let born = if has_birth { since_epoch(found.stx_btime).as_nanos() as u64 } else { 0 };
+        let device = u64::from(found.stx_dev_major) << 32 | u64::from(found.stx_dev_minor);
+        let id = [device, found.stx_ino, born].into_iter().fold(0u64, |hash, part| {
+            let mixed = (hash ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            mixed ^ mixed >> 32
+        });
+        Facts {
+            id: FileId(id.max(1)),
+            kind: FileType::from_raw_mode(found.stx_mode.into()),
+            permissions: u32::from(found.stx_mode) & 0o7777,
+            length: found.stx_size,
+            links: found.stx_nlink,
+            device: (found.stx_rdev_major, found.stx_rdev_minor),
+            modified: since_epoch(found.stx_mtime),
+            changed: since_epoch(found.stx_ctime),
+        }
+    }
+}
+
+/// A path that opens the same file again, even one that has no name.
+pub fn descriptor_path(file: BorrowedFd<'_>) -> PathBuf {
+    format!("/proc/thread-self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// An open file's absolute path, free of symbolic links.
+pub fn path_of(file: BorrowedFd<'_>) -> io::Result<PathBuf> {
+    let target = rustix::fs::readlink(descriptor_path(file), Vec::new())?;
+    Ok(OsString::from_vec(target.into_bytes()).into())
+}

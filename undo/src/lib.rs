@@ -1,0 +1,29 @@
+//! The earlier contents of a job's files, kept so that the whole job can start again.
+//!
+//! The launcher calls [`begin`]. Every rank tells the [`Store`] before it changes a file or a name.
+//! With all ranks stopped, [`roll_back`] puts the files back as the job found them.
+//!
+//! ```text
+//! JOB_DIR/undo/version      the format; without it the record is not to be trusted
+//!              names/HASH   what was at a path before the job first touched it
+//!              files/ID     length, mode and time of a file that is older than the job
+//!              links/ID     that file itself, once it has lost or changed a name
+//!              copies/ID    its bytes, once any of them is overwritten; appending needs no copy
+//!              spoiled      why a rollback would be wrong
+//!              children     present if a rank started a process, whose changes nobody sees
+//! JOB_DIR/displaced/N/PATH  what the job had written when it was rolled back for the Nth time
+//! ```
+//!
+//! An entry appears atomically and is never replaced. Everyone publishes before changing anything,
+//! so the first entry, whoever wrote it, describes the original.
+
+#![forbid(unsafe_code)]
+
+mod entry;
+mod facts;
+mod rollback;
+mod store;
+
+pub use facts::{Facts, FileId, descriptor_path, path_of};
+pub use rollback::{Error, Rollback, roll_back};
+pub use store::{Store, begin};

@@ -1,0 +1,221 @@
+//! Puts the files back as the job found them, and keeps what the job wrote.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File, Permissions};
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustix::fs::FileType;
+
+use crate::entry::{self, Before, Layout, Name, Original};
+use crate::{Facts, FileId};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Spoiled(String),
+    #[error("the record of the job's changes to files, {}, is incomplete or in another format", .0.display())]
+    Incomplete(PathBuf),
+    #[error("{} was removed or shortened by something other than the job's ranks", .0.display())]
+    Lost(PathBuf),
+    #[error("cannot restore {}: {source}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+}
+
+/// What a rollback did.
+#[derive(Debug)]
+pub struct Rollback {
+    /// How many paths the job had touched.
+    pub paths: usize,
+    /// The directory that now holds what the job had written, if it wrote anything.
+    pub displaced: Option<PathBuf>,
+    /// A rank had started other processes. What they changed is not undone, and they will run again.
+    pub had_children: bool,
+}
+
+/// Restores every path that the job touched and begins a new record. No rank may be running.
+/// Only an [`Error::Io`] can leave the work half done.
+pub fn roll_back(job_dir: &Path) -> Result<Rollback, Error> {
+    let layout = Layout::of(job_dir);
+    if let Ok(reason) = fs::read_to_string(layout.spoiled()) {
+        return Err(Error::Spoiled(reason));
+    }
+    if fs::read_to_string(layout.version()).ok().as_deref() != Some(entry::VERSION) {
+        return Err(Error::Incomplete(layout.root));
+    }
+    let names = load_names(&layout).map_err(about(&layout.root))?;
+    let originals = names.values().filter_map(|before| match before {
+        Before::File(id) => Some(*id),
+        _ => None,
+    });
+    let work = Work { originals: originals.collect(), displaced: unused_folder(job_dir), layout };
+
+    for (path, before) in &names {
+        if !work.can_restore(path, before).map_err(about(path))? {
+            return Err(Error::Lost(path.clone()));
+        }
+    }
+    // All is set aside before anything is restored, since one file may be under several names.
+    for (path, before) in &names {
+        work.set_aside(path, before).map_err(about(path))?;
+    }
+    for (path, before) in &names {
+        work.restore(path, before).map_err(about(path))?;
+    }
+
+    let had_children = work.layout.children().exists();
+    crate::begin(job_dir).map_err(about(&work.layout.root))?;
+    let displaced = Some(work.displaced).filter(|folder| folder.exists());
+    Ok(Rollback { paths: names.len(), displaced, had_children })
+}
+
+fn about(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |source| Error::Io { path: path.into(), source }
+}
+
+fn unused_folder(job_dir: &Path) -> PathBuf {
+    let mut folders = (1..).map(|number| job_dir.join(format!("displaced/{number}")));
+    folders.find(|folder| !folder.exists()).expect("the numbers do not end")
+}
+
+/// Parents sort first. Whatever is inside a directory that the job made goes with that directory.
+fn load_names(layout: &Layout) -> io::Result<BTreeMap<PathBuf, Before>> {
+    let mut names = BTreeMap::new();
+    for found in fs::read_dir(layout.names())? {
+        if let Some(Name { path, before }) = entry::load(&found?.path())? {
+            names.insert(PathBuf::from(path), before);
+        }
+    }
+    let no_directories =
+        names.iter().filter(|(_, before)| !matches!(before, Before::Directory { .. }));
+    let no_directories: HashSet<PathBuf> = no_directories.map(|(path, _)| path.clone()).collect();
+    names.retain(|path, _| !path.ancestors().skip(1).any(|parent| no_directories.contains(parent)));
+    Ok(names)
+}
+
+struct Work {
+    layout: Layout,
+    originals: HashSet<FileId>,
+    displaced: PathBuf,
+}
+
+impl Work {
+    fn original(&self, id: FileId) -> io::Result<Original> {
+        entry::load(&self.layout.original(id))?.ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn can_restore(&self, path: &Path, before: &Before) -> io::Result<bool> {
+        let &Before::File(id) = before else { return Ok(true) };
+        let length = self.original(id)?.length;
+        let in_place = Facts::at(path)?.filter(|now| now.id == id);
+        let source =
+            Facts::at(&self.layout.copy(id))?.or(Facts::at(&self.layout.link(id))?).or(in_place);
+        Ok(source.is_some_and(|source| source.length >= length))
+    }
+
+    fn set_aside(&self, path: &Path, before: &Before) -> io::Result<()> {
+        let Some(now) = Facts::at(path)? else { return Ok(()) };
+        match before {
+            Before::Directory { .. } if now.kind == FileType::Directory => Ok(()),
+            Before::Link { target } if fs::read_link(path).is_ok_and(|now| now == *target) => {
+                Ok(())
+            }
+            Before::Special if !now.is_regular() => Ok(()),
+            Before::File(id) if *id == now.id => self.set_aside_changes(path, now),
+            _ => self.move_tree(path, &self.place_for(path)?),
+        }
+    }
+
+    /// The file stays where it is, so that its other names and its owner survive.
+    fn set_aside_changes(&self, path: &Path, now: Facts) -> io::Result<()> {
+        let length = self.original(now.id)?.length;
+        if self.layout.copy(now.id).exists() {
+            fs::copy(path, self.place_for(path)?)?;
+        } else if now.length > length {
+            let mut place = self.place_for(path)?.into_os_string();
+            if length > 0 {
+                place.push(".appended");
+            }
+            let mut file = File::open(path)?;
+            file.seek(SeekFrom::Start(length))?;
+            io::copy(&mut file, &mut File::create(&place)?)?;
+            fs::set_permissions(place, Permissions::from_mode(now.permissions))?;
+        }
+        Ok(())
+    }
+
+    fn place_for(&self, path: &Path) -> io::Result<PathBuf> {
+        let place = self.displaced.join(path.strip_prefix("/").unwrap_or(path));
+        fs::create_dir_all(place.parent().unwrap_or(&self.displaced))?;
+        Ok(place)
+    }
+
+    fn move_tree(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let Some(now) = Facts::at(from)? else { return Ok(()) };
+        if now.kind == FileType::Directory {
+            fs::create_dir(to)?;
+            for child in fs::read_dir(from)? {
+                let name = child?.file_name();
+                self.move_tree(&from.join(&name), &to.join(&name))?;
+            }
+            fs::set_permissions(to, Permissions::from_mode(now.permissions | 0o700))?;
+            return fs::remove_dir(from);
+        }
+        // An original is about to get its old bytes back, so what it holds now needs a file of its own.
+        if !self.originals.contains(&now.id) && fs::rename(from, to).is_ok() {
+            return Ok(());
+        }
+        match now.kind {
+            FileType::RegularFile => drop(fs::copy(from, to)?),
+            FileType::Symlink => symlink(fs::read_link(from)?, to)?,
+            _ => {}
+        }
+        fs::remove_file(from)
+    }
+
+    fn restore(&self, path: &Path, before: &Before) -> io::Result<()> {
+        let now = Facts::at(path)?;
+        match before {
+            Before::File(id) => self.restore_file(path, *id, now.is_some()),
+            Before::Directory { permissions } => {
+                fs::create_dir_all(path)?;
+                restore_permissions(path, *permissions)
+            }
+            Before::Link { target } if now.is_none() => symlink(target, path),
+            Before::Link { .. } | Before::Absent | Before::Special => Ok(()),
+        }
+    }
+
+    fn restore_file(&self, path: &Path, id: FileId, in_place: bool) -> io::Result<()> {
+        let original = self.original(id)?;
+        let (link, copy) = (self.layout.link(id), self.layout.copy(id));
+        if !in_place {
+            if link.exists() { fs::hard_link(link, path)? } else { drop(File::create_new(path)?) }
+        }
+        let now = fs::metadata(path)?;
+        if copy.exists() || now.len() != original.length {
+            if now.permissions().readonly() {
+                restore_permissions(path, 0o600)?;
+            }
+            let mut file = File::options().write(true).open(path)?;
+            if copy.exists() {
+                io::copy(&mut File::open(copy)?, &mut file)?;
+            }
+            file.set_len(original.length)?;
+        }
+        restore_permissions(path, original.permissions)?;
+        // Only the owner may set the time, while anyone with write permission may have changed it.
+        let _ = File::open(path)
+            .and_then(|file| file.set_modified(SystemTime::UNIX_EPOCH + original.modified));
+        Ok(())
+    }
+}
+
+fn restore_permissions(path: &Path, permissions: u32) -> io::Result<()> {
+    if fs::metadata(path)?.permissions().mode() & 0o7777 == permissions {
+        return Ok(());
+    }
+    fs::set_permissions(path, Permissions::from_mode(permissions))
+}

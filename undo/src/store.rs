@@ -1,0 +1,185 @@
+//! Keeps what a rank is about to destroy. This runs inside ranks, so it stays off the C heap.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FileType, RenameFlags};
+use rustix::io::Errno;
+
+use crate::entry::{self, Before, Layout, Name, Original};
+use crate::{Facts, FileId, descriptor_path, path_of};
+
+/// Starts an empty record of the job's changes, in place of any earlier one.
+pub fn begin(job_dir: &Path) -> io::Result<()> {
+    let layout = Layout::of(job_dir);
+    if layout.root.exists() {
+        fs::remove_dir_all(&layout.root)?;
+    }
+    for folder in Layout::FOLDERS {
+        // The copies are of files that other users may have no right to read.
+        DirBuilder::new().recursive(true).mode(0o700).create(layout.root.join(folder))?;
+    }
+    fs::write(layout.version(), entry::VERSION)
+}
+
+/// A rank's handle on the record. Paths are absolute, with no symbolic link before the last name.
+#[derive(Debug)]
+pub struct Store {
+    layout: Layout,
+}
+
+impl Store {
+    pub fn of(job_dir: &Path) -> Store {
+        Store { layout: Layout::of(job_dir) }
+    }
+
+    /// Call before creating `path` or changing its mode or times.
+    pub fn before_change(&self, path: &Path) -> io::Result<()> {
+        let name = self.layout.name(path);
+        if path.starts_with(&self.layout.root) || name.exists() {
+            return Ok(());
+        }
+        let before = match Facts::at(path)? {
+            None => Before::Absent,
+            Some(Facts {
+                kind: FileType::RegularFile, id, length, permissions, modified, ..
+            }) => {
+                let original = entry::encode(&Original { length, permissions, modified })?;
+                self.publish(&self.layout.original(id), |draft| draft.write_all(&original))?;
+                Before::File(id)
+            }
+            Some(Facts { kind: FileType::Directory, permissions, .. }) => {
+                Before::Directory { permissions }
+            }
+            Some(Facts { kind: FileType::Symlink, .. }) => match fs::read_link(path) {
+                Ok(target) => Before::Link { target: target.into() },
+                Err(error) => return unless_published(&name, error),
+            },
+            Some(_) => Before::Special,
+        };
+        let encoded = entry::encode(&Name { path: path.into(), before })?;
+        self.publish(&name, |draft| draft.write_all(&encoded))
+    }
+
+    /// Call before `path` is removed or replaced.
+    pub fn before_removal(&self, path: &Path) -> io::Result<()> {
+        self.before_change(path)?;
+        let Some(Name { before: Before::File(id), .. }) = entry::load(&self.layout.name(path))?
+        else {
+            return Ok(());
+        };
+        let link = self.layout.link(id);
+        if link.exists() || Facts::at(path)?.is_none_or(|now| now.id != id) {
+            return Ok(());
+        }
+        fs::hard_link(path, &link)
+            .or_else(|error| unless_published(&link, error))
+            .or_else(|_| self.keep_copy(id, path))
+    }
+
+    /// Call before `from` is renamed to `to`, or the two are exchanged.
+    pub fn before_rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.before_removal(from)?;
+        self.before_removal(to)?;
+        let moves_tree = Facts::at(from)?.is_some_and(|found| found.kind == FileType::Directory);
+        for path in [from, to] {
+            if moves_tree && self.was_directory(path)? {
+                self.spoil(&format!(
+                    "a rename involved {}, a directory older than the job",
+                    path.display()
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Call before changing the bytes of `file` from `offset` on. Returns the offset below which a
+    /// later change needs another call.
+    pub fn before_write(&self, file: BorrowedFd<'_>, offset: u64) -> io::Result<u64> {
+        let facts = Facts::of(file)?;
+        if facts.links > 0 {
+            self.before_change(&path_of(file)?)?;
+        }
+        match entry::load::<Original>(&self.layout.original(facts.id))? {
+            None => Ok(0),
+            Some(original) if offset >= original.length => Ok(original.length),
+            Some(_) => self.keep_copy(facts.id, &descriptor_path(file)).map(|()| 0),
+        }
+    }
+
+    /// Where the file itself is kept, if the job took its name away.
+    pub fn kept_file(&self, id: FileId) -> Option<PathBuf> {
+        Some(self.layout.link(id)).filter(|link| link.exists())
+    }
+
+    /// Where the file's original bytes are kept, if the job has overwritten them.
+    pub fn kept_copy(&self, id: FileId) -> Option<PathBuf> {
+        Some(self.layout.copy(id)).filter(|copy| copy.exists())
+    }
+
+    /// Rules out a rollback. The first reason given is the one that the user sees.
+    pub fn spoil(&self, reason: &str) {
+        if self.publish(&self.layout.spoiled(), |draft| draft.write_all(reason.as_bytes())).is_err()
+        {
+            // Removing works even on a full disk, and a record without its version is refused.
+            let _ = fs::remove_file(self.layout.version());
+        }
+    }
+
+    /// Notes that a rank has started a process, whose changes to files are not recorded.
+    pub fn note_child(&self) -> io::Result<()> {
+        self.publish(&self.layout.children(), |_| Ok(()))
+    }
+
+    fn was_directory(&self, path: &Path) -> io::Result<bool> {
+        for ancestor in path.ancestors() {
+            let name = entry::load::<Name>(&self.layout.name(ancestor))?;
+            if name.is_some_and(|name| !matches!(name.before, Before::Directory { .. })) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn keep_copy(&self, id: FileId, source: &Path) -> io::Result<()> {
+        let Some(original) = entry::load::<Original>(&self.layout.original(id))? else {
+            return Ok(());
+        };
+        // Between files this is `copy_file_range`, which shares blocks where the file system can.
+        self.publish(&self.layout.copy(id), |draft| {
+            io::copy(&mut File::open(source)?.take(original.length), draft).map(drop)
+        })
+    }
+
+    /// Makes `entry` appear whole, unless it is there already.
+    fn publish(
+        &self,
+        entry: &Path,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        if entry.exists() {
+            return Ok(());
+        }
+        let mut unique = [0; 8];
+        rustix::rand::getrandom(&mut unique, rustix::rand::GetRandomFlags::empty())?;
+        let draft = self.layout.draft(u64::from_ne_bytes(unique));
+        let outcome =
+            File::create_new(&draft).and_then(|mut file| fill(&mut file)).and_then(|()| {
+                match rustix::fs::renameat_with(CWD, &draft, CWD, entry, RenameFlags::NOREPLACE) {
+                    // NFS has no such rename.
+                    Err(Errno::INVAL) => fs::hard_link(&draft, entry),
+                    renamed => Ok(renamed?),
+                }
+            });
+        let _ = fs::remove_file(&draft);
+        outcome.or_else(|error| unless_published(entry, error))
+    }
+}
+
+/// A rank that published first may already be changing the file, which makes our own attempt fail.
+fn unless_published(entry: &Path, error: io::Error) -> io::Result<()> {
+    if entry.exists() { Ok(()) } else { Err(error) }
+}

@@ -1,0 +1,177 @@
+//! Changes files as a rank would, rolls back, and compares the tree with what it was.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use tempfile::TempDir;
+use undying_undo::{Error, Store, begin, roll_back};
+
+const NAMES: [&str; 8] = ["a", "b", "twin", "link", "old/c", "old/d", "new", "new/e"];
+
+#[derive(Clone, Debug)]
+enum Change {
+    Write(&'static str, u64),
+    Append(&'static str),
+    Truncate(&'static str),
+    Remove(&'static str),
+    Rename(&'static str, &'static str),
+    Link(&'static str, &'static str),
+    MakeDirectory(&'static str),
+    Chmod(&'static str),
+}
+
+struct Job {
+    files: PathBuf,
+    dir: TempDir,
+    store: Store,
+    _files: TempDir,
+}
+
+impl Job {
+    fn new(job_dirs_in: &Path) -> Job {
+        let (scratch, dir) = (TempDir::new().unwrap(), TempDir::new_in(job_dirs_in).unwrap());
+        let files = scratch.path().canonicalize().unwrap();
+        fs::create_dir(files.join("old")).unwrap();
+        for name in ["a", "b", "old/c"] {
+            fs::write(files.join(name), format!("the original {name}")).unwrap();
+        }
+        fs::write(files.join("twin"), "another").unwrap();
+        symlink("nowhere/at/all", files.join("link")).unwrap();
+        begin(dir.path()).unwrap();
+        Job { files, store: Store::of(dir.path()), dir, _files: scratch }
+    }
+
+    fn write(&self, name: &str, offset: impl FnOnce(&File) -> u64, act: impl FnOnce(&File, u64)) {
+        let path = self.files.join(name);
+        self.store.before_change(&path).unwrap();
+        if let Ok(file) = File::options().write(true).create(true).truncate(false).open(path) {
+            let offset = offset(&file);
+            self.store.before_write(file.as_fd(), offset).unwrap();
+            act(&file, offset);
+        }
+    }
+
+    /// A change may fail, as a program's may.
+    fn apply(&self, change: &Change) {
+        let at = |name| self.files.join(name);
+        let put = |file: &File, offset| file.write_all_at(b"NEW", offset).unwrap();
+        let _ = match *change {
+            Change::Write(name, offset) => return self.write(name, |_| offset, put),
+            Change::Append(name) => {
+                return self.write(name, |file| file.metadata().unwrap().len(), put);
+            }
+            Change::Truncate(name) => {
+                return self.write(name, |_| 2, |file, to| file.set_len(to).unwrap());
+            }
+            Change::Remove(name) => {
+                self.store.before_removal(&at(name)).unwrap();
+                fs::remove_file(at(name)).or_else(|_| fs::remove_dir(at(name)))
+            }
+            Change::Rename(from, to) => {
+                self.store.before_rename(&at(from), &at(to)).unwrap();
+                fs::rename(at(from), at(to))
+            }
+            Change::Link(from, to) => {
+                self.store.before_change(&at(from)).unwrap();
+                self.store.before_change(&at(to)).unwrap();
+                fs::hard_link(at(from), at(to))
+            }
+            Change::MakeDirectory(name) => {
+                self.store.before_change(&at(name)).unwrap();
+                fs::create_dir(at(name))
+            }
+            Change::Chmod(name) => {
+                self.store.before_change(&at(name)).unwrap();
+                fs::set_permissions(at(name), Permissions::from_mode(0o700))
+            }
+        };
+    }
+}
+
+fn tree(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+    let mut found = BTreeMap::new();
+    for entry in fs::read_dir(root).unwrap().map(Result::unwrap) {
+        let metadata = entry.metadata().unwrap();
+        if metadata.is_dir() {
+            found.extend(tree(&entry.path()));
+        }
+        found.insert(
+            entry.path(),
+            (metadata.permissions().mode(), fs::read(entry.path()).unwrap_or_default()),
+        );
+    }
+    found
+}
+
+fn change() -> impl Strategy<Value = Change> {
+    let name = || proptest::sample::select(&NAMES[..]);
+    prop_oneof![
+        (name(), 0..30u64).prop_map(|(name, offset)| Change::Write(name, offset)),
+        name().prop_map(Change::Append),
+        name().prop_map(Change::Truncate),
+        name().prop_map(Change::Remove),
+        (name(), name()).prop_map(|(from, to)| Change::Rename(from, to)),
+        (name(), name()).prop_map(|(from, to)| Change::Link(from, to)),
+        name().prop_map(Change::MakeDirectory),
+        name().prop_map(Change::Chmod),
+    ]
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    /// A job directory on another file system can keep no links, only copies.
+    #[test]
+    fn any_changes_are_undone(changes in proptest::collection::vec(change(), 0..25), elsewhere: bool) {
+        let job = Job::new(&if elsewhere { "/dev/shm".into() } else { std::env::temp_dir() });
+        let before = tree(&job.files);
+        changes.iter().for_each(|change| job.apply(change));
+        roll_back(job.dir.path()).unwrap();
+        prop_assert_eq!(tree(&job.files), before);
+    }
+}
+
+#[test]
+fn what_the_job_wrote_is_kept_by_each_rollback() {
+    let job = Job::new(&std::env::temp_dir());
+    for round in ["1", "2"] {
+        let changes = [Change::Append("a"), Change::Rename("b", "new"), Change::Write("new", 0)];
+        changes.iter().for_each(|change| job.apply(change));
+        assert_eq!(
+            fs::read_dir(job.dir.path().join("undo/copies")).unwrap().count(),
+            1,
+            "appending copies nothing"
+        );
+
+        let displaced = roll_back(job.dir.path()).unwrap().displaced.unwrap();
+        assert!(displaced.ends_with(round));
+        let kept = displaced.join(job.files.strip_prefix("/").unwrap());
+        assert_eq!(fs::read_to_string(kept.join("a.appended")).unwrap(), "NEW");
+        assert_eq!(fs::read_to_string(kept.join("new")).unwrap(), "NEW original b");
+    }
+}
+
+#[test]
+fn an_unsound_rollback_is_refused_and_touches_nothing() {
+    let refusal = |harm: &dyn Fn(&Job)| {
+        let job = Job::new(&std::env::temp_dir());
+        job.apply(&Change::Append("a"));
+        job.apply(&Change::Append("b"));
+        harm(&job);
+        let before = tree(&job.files);
+        let error = roll_back(job.dir.path()).unwrap_err();
+        assert_eq!(tree(&job.files), before);
+        error
+    };
+    let moved = refusal(&|job| job.apply(&Change::Rename("old", "new")));
+    assert!(moved.to_string().contains("old, a directory older than the job"), "{moved}");
+    let removed = refusal(&|job| fs::remove_file(job.files.join("b")).unwrap());
+    assert!(matches!(removed, Error::Lost(path) if path.ends_with("b")));
+    let newer = refusal(&|job| fs::write(job.dir.path().join("undo/version"), "2\n").unwrap());
+    assert!(matches!(newer, Error::Incomplete(_)));
+}
