@@ -2,8 +2,20 @@
 
 #![forbid(unsafe_code)]
 
+pub mod control;
+pub mod determinant;
+mod divergence;
+pub mod endpoint;
 mod ids;
+pub mod ladder;
+pub mod matching;
+pub mod message;
 mod payload;
+pub mod stream;
+pub mod trim;
 
+pub use divergence::Divergence;
 pub use ids::{Context, Incarnation, Position, Posting, Rank, Sequence, Tag};
+pub use matching::Pattern;
+pub use message::{Class, Envelope};
 pub use payload::{Buffer, Payload};

@@ -1,0 +1,106 @@
+//! What the launcher, the daemons and the ranks tell one another.
+
+use std::path::PathBuf;
+
+use bincode::Options;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Divergence, Rank};
+
+/// The most that an encoded control message may take.
+pub const MAX_ENCODED: u64 = 64 << 10;
+
+pub fn encode(message: &impl Serialize) -> bincode::Result<Vec<u8>> {
+    bincode::options().with_limit(MAX_ENCODED).serialize(message)
+}
+
+/// Decodes the message at the start of `bytes`.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> bincode::Result<T> {
+    bincode::options().with_limit(MAX_ENCODED).allow_trailing_bytes().deserialize(bytes)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Transport {
+    /// Shared memory within a host.
+    #[default]
+    Auto,
+    /// Sockets, even within a host.
+    Tcp,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnDivergence {
+    /// Start the whole job again.
+    #[default]
+    Restart,
+    /// Go on if only the contents of a message or a write differ.
+    Continue,
+}
+
+/// What every process of a job knows about it. Fixed when the job starts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Settings {
+    pub ranks: u32,
+    pub transport: Transport,
+    pub on_divergence: OnDivergence,
+    /// Proves to a peer's daemon that a connection belongs to this job.
+    pub secret: [u8; 32],
+    /// Absolute. It is created when something first has to go there.
+    pub job_dir: PathBuf,
+    /// Host-local room for temporary files.
+    pub scratch: PathBuf,
+    /// The real-time clock when the job started, in nanoseconds since 1970.
+    pub started_ns: u64,
+    /// Bytes of log that each rank keeps in memory, and then on disk.
+    pub log_memory: u64,
+    pub log_disk: u64,
+    /// How many cores the ranks of this host share.
+    pub cores: u32,
+}
+
+/// How many bytes a rank has read from its standard input, and written to its two outputs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    pub stdin: u64,
+    pub stdout: u64,
+    pub stderr: u64,
+}
+
+/// A message to the launcher. Those marked *asked* are answered, and their sender waits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    /// The daemon takes orders, and listens on this loopback port if the job uses sockets.
+    DaemonReady { port: u16 },
+    SpawnFailed { reason: String },
+    /// A child of the reporter has ended, with this wait status. It may be reported twice.
+    Ended { pid: i32, status: i32 },
+    /// *Asked.* This process, which a wrapper waits for, stays behind as the rank's stub.
+    Stub { pid: i32 },
+    /// *Asked.* This process is now the rank: it is in `MPI_Init`, or is a snapshot that woke.
+    Joined { pid: i32 },
+    /// The rank has caught up with its last incarnation.
+    Recovered { messages: u64, bytes: u64 },
+    /// The rank has left `MPI_Finalize`.
+    Finalized,
+    /// *Asked*, and never answered: the job ends.
+    Abort { code: i32, reason: String },
+    /// *Asked*, and answered only if the rank is to go on.
+    Diverged(Divergence),
+    /// *Asked.* The rank has sent the message at which a fault is to be injected.
+    Tripped,
+    /// *Asked.* The answer holds the rank's marks.
+    MarkStreams,
+    /// *Asked.* What the rank reads and writes next comes at these marks.
+    SeekStreams(Marks),
+    /// *Asked.* This process is the rank's new snapshot, and the one before it can go.
+    Parked { pid: i32 },
+    /// Something that the user should hear, once per job.
+    Notice(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signed {
+    pub rank: Rank,
+    pub report: Report,
+}

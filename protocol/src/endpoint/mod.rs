@@ -1,0 +1,153 @@
+//! A rank's end of all its channels. The same code runs a first life and a replay: a replay only
+//! finds its inputs already in the streams, and its outputs already written.
+
+mod receive;
+mod regenerate;
+mod send;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+pub use self::receive::{Completion, Direct, Ticket};
+use self::receive::{Inbound, Receive};
+use self::send::Outbound;
+use crate::determinant::{Matches, Outcomes};
+use crate::matching::{PendingMessages, PostedReceives};
+use crate::stream::{StreamId, StreamReader, StreamWriter};
+use crate::trim::RecoveryPoint;
+use crate::{Buffer, Context, Divergence, Position, Posting, Rank, Sequence, Tag};
+
+/// What an endpoint runs on: shared memory in a job, plain vectors in a test.
+pub trait Medium {
+    type Reader: StreamReader;
+    type Writer: StreamWriter;
+
+    /// The messages that `source` sends to this rank.
+    fn incoming(&mut self, source: Rank) -> Self::Reader;
+
+    fn reader(&mut self, stream: StreamId) -> Self::Reader;
+
+    /// A writer at the stream's start, to be reopened before use.
+    fn writer(&mut self, stream: StreamId) -> Self::Writer;
+
+    /// A flit for `peer` was published.
+    fn published(&mut self, peer: Rank);
+
+    /// How many program-ordered messages some incarnation is known to have sent.
+    fn logged_sends(&self) -> u64;
+
+    /// This incarnation has sent or regenerated its `count`th program-ordered message.
+    fn sent(&mut self, count: u64);
+
+    /// This incarnation needs nothing from `source` before `position`.
+    fn consumed(&mut self, source: Rank, position: Position);
+
+    /// Whether the process still replays inputs of its own, and so can have no new message.
+    fn process_is_replaying(&self) -> bool;
+
+    /// If this returns, the endpoint carries on with what was logged.
+    fn diverged(&mut self, divergence: Divergence);
+}
+
+/// How much an incarnation has done since its recovery point.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub received: u64,
+    pub received_bytes: u64,
+    pub regenerated: u64,
+}
+
+pub struct Endpoint<M: Medium, B> {
+    pub medium: M,
+    pub outcomes: Outcomes<M::Reader, M::Writer>,
+    matches: Matches<M::Reader, M::Writer>,
+    traffic: Traffic,
+
+    outbound: Vec<Outbound<M::Reader, M::Writer>>,
+    /// The next sequence towards each peer, for each nonblocking collective under way.
+    background: FxHashMap<(Context, Tag), FxHashMap<Rank, Sequence>>,
+    /// Program-ordered messages sent, and how many of them earlier incarnations had sent.
+    sends: u64,
+    logged_sends: u64,
+
+    inbound: Vec<Inbound<M::Reader>>,
+    pending: PendingMessages,
+    posted: PostedReceives,
+    receives: Slab<Receive<B>>,
+    /// Receives that are matched, and whose payload is still arriving.
+    transfers: Vec<usize>,
+    next_posting: Posting,
+    /// The source that wildcards try first. It rotates, so that no sender starves.
+    favoured: usize,
+}
+
+impl<M: Medium, B: Buffer> Endpoint<M, B> {
+    /// An endpoint at the start of the program, ready to replay whatever the streams hold.
+    pub fn new(mut medium: M, ranks: u32) -> Self {
+        let outbound = Rank::all(ranks).map(|peer| Outbound::new(medium.writer(StreamId::To(peer))));
+        let outbound = outbound.collect();
+        let mut endpoint = Endpoint {
+            outcomes: Outcomes::new(medium.reader(StreamId::Outcomes), medium.writer(StreamId::Outcomes)),
+            matches: Matches::new(medium.reader(StreamId::Matches), medium.writer(StreamId::Matches)),
+            traffic: Traffic::default(),
+            outbound,
+            background: FxHashMap::default(),
+            sends: 0,
+            logged_sends: 0,
+            inbound: Rank::all(ranks).map(|source| Inbound::new(medium.incoming(source))).collect(),
+            pending: PendingMessages::default(),
+            posted: PostedReceives::new(ranks),
+            receives: Slab::new(),
+            transfers: Vec::new(),
+            next_posting: Posting(0),
+            favoured: 0,
+            medium,
+        };
+        endpoint.rewind();
+        endpoint
+    }
+
+    pub fn ranks(&self) -> u32 {
+        self.inbound.len() as u32
+    }
+
+    /// Makes a copy that was taken at a recovery point replay what was logged since.
+    pub fn rewind(&mut self) {
+        self.traffic = Traffic::default();
+        self.logged_sends = self.medium.logged_sends();
+        self.outcomes.rewind();
+        self.matches.rewind();
+        self.rebind_posted();
+        for peer in Rank::all(self.ranks()) {
+            self.reopen_outbound(peer);
+            self.publish_consumed(peer);
+        }
+    }
+
+    /// Whether an earlier incarnation is known to have got further than this one.
+    #[inline]
+    pub fn is_replaying(&self) -> bool {
+        self.sends < self.logged_sends || self.outcomes.is_replaying()
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.traffic
+    }
+
+    /// What a copy of this endpoint would need of each stream. `None` until replay has caught up.
+    pub fn recovery_point(&mut self) -> Option<RecoveryPoint> {
+        if self.is_replaying()
+            || self.matches.has_unclaimed()
+            || self.outbound.iter().any(Outbound::is_regenerating)
+        {
+            return None;
+        }
+        let mut needs =
+            vec![(StreamId::Outcomes, self.outcomes.seal()), (StreamId::Matches, self.matches.tail())];
+        for peer in Rank::all(self.ranks()) {
+            needs.push((StreamId::To(peer), self.outbound[peer.index()].tail()));
+            needs.push((StreamId::From(peer), self.oldest_needed(peer)));
+        }
+        Some(RecoveryPoint { needs })
+    }
+}

@@ -1,0 +1,358 @@
+//! Receiving. A stream is read only while some receive or probe could want what comes next, and
+//! a payload is copied once, from the sender's log to its destination.
+
+use super::send::receipt;
+use super::{Endpoint, Medium};
+use crate::determinant::Fate;
+use crate::matching::PendingId;
+use crate::message::{Flits, Header, Logged};
+use crate::stream::StreamReader;
+use crate::{Buffer, Pattern, Position, Posting, Rank, Tag};
+
+/// How far a reader gets before it publishes its position again.
+const PUBLISH_EVERY: usize = 64 << 10;
+/// How many messages one look at a stream takes in, so that a flood cannot starve other streams.
+const BATCH: usize = 64;
+
+/// Names a receive until it is taken or abandoned. Its value depends on timing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(usize);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Completion {
+    pub source: Rank,
+    pub tag: Tag,
+    /// The size that was sent. If it is above the buffer's capacity, the rest was dropped.
+    pub size: usize,
+    pub cancelled: bool,
+}
+
+impl Completion {
+    #[inline]
+    fn of(header: &Header) -> Completion {
+        let Header { envelope, size, .. } = *header;
+        Completion { source: envelope.peer, tag: envelope.tag, size, cancelled: false }
+    }
+}
+
+/// The outcome of [`Endpoint::receive_directly`].
+pub enum Direct {
+    Done(Completion),
+    NotYet,
+    /// The receive must be posted like any other.
+    MustPost,
+}
+
+pub(super) struct Inbound<R> {
+    reader: R,
+    /// Every message that starts before this is matched or pending.
+    cursor: Position,
+    published: Position,
+}
+
+impl<R> Inbound<R> {
+    pub(super) fn new(reader: R) -> Self {
+        Inbound { reader, cursor: Position::START, published: Position::START }
+    }
+}
+
+pub(super) struct Receive<B> {
+    buffer: B,
+    state: State,
+    /// Nobody will take the result.
+    abandoned: bool,
+}
+
+enum State {
+    Posted(Pattern, Posting),
+    /// An earlier incarnation cancelled it, so it matches nothing.
+    Doomed,
+    Arriving(Logged, Flits),
+    Done(Completion),
+}
+
+#[inline]
+fn copy_published(flits: &mut Flits, reader: &mut impl StreamReader, buffer: &mut impl Buffer) {
+    let capacity = buffer.capacity();
+    let mut store = |offset: usize, bytes: &[u8]| {
+        if offset < capacity {
+            buffer.write(offset, &bytes[..bytes.len().min(capacity - offset)]);
+        }
+    };
+    while flits.advance(reader, &mut store).is_some() {}
+}
+
+impl<M: Medium, B: Buffer> Endpoint<M, B> {
+    pub fn post(&mut self, pattern: Pattern, buffer: B) -> Ticket {
+        let posting = self.next_posting;
+        self.next_posting.0 += 1;
+        let key = self.receives.insert(Receive { buffer, state: State::Doomed, abandoned: false });
+        let pattern = match self.matches.recall(posting) {
+            Some(Fate::Cancelled) => return Ticket(key),
+            Some(Fate::Matched(source)) => pattern.bound_to(source),
+            None => pattern,
+        };
+        if let Some(id) = self.pending.find(&pattern) {
+            self.pending.claim(id);
+            let message = self.pending.remove(id);
+            self.bind(key, &pattern, posting, message);
+        } else {
+            self.receives[key].state = State::Posted(pattern, posting);
+            self.posted.insert(key, pattern, posting);
+        }
+        Ticket(key)
+    }
+
+    /// Receives a small message that is next in its stream, without touching any queue.
+    #[inline]
+    pub fn receive_directly(&mut self, pattern: &Pattern, buffer: &mut B) -> Direct {
+        let Some(source) = pattern.source else { return Direct::MustPost };
+        if self.posted.awaits(source) || self.pending.find(pattern).is_some() {
+            return Direct::MustPost;
+        }
+        let inbound = &mut self.inbound[source.index()];
+        let Some(message) = Logged::find(&mut inbound.reader, source, &mut inbound.cursor) else {
+            return Direct::NotYet;
+        };
+        if !message.is_whole() || !pattern.accepts(&message.header.envelope) {
+            return Direct::MustPost;
+        }
+        copy_published(&mut message.flits(), &mut inbound.reader, buffer);
+        self.next_posting.0 += 1;
+        self.acknowledge(&message.header);
+        Direct::Done(self.complete(&message.header, message.first.end()))
+    }
+
+    #[inline]
+    pub fn is_done(&self, ticket: Ticket) -> bool {
+        matches!(self.receives[ticket.0].state, State::Done(_))
+    }
+
+    /// The result of a receive, which stays until it is taken.
+    pub fn completion(&self, ticket: Ticket) -> Option<Completion> {
+        match self.receives[ticket.0].state {
+            State::Done(completion) => Some(completion),
+            _ => None,
+        }
+    }
+
+    /// Ends a receive that is done, and gives back its buffer.
+    pub fn take_with_buffer(&mut self, ticket: Ticket) -> (Completion, B) {
+        let completion = self.completion(ticket).expect("only a finished receive is taken");
+        (completion, self.receives.remove(ticket.0).buffer)
+    }
+
+    pub fn take(&mut self, ticket: Ticket) -> Completion {
+        self.take_with_buffer(ticket).0
+    }
+
+    /// Lets a receive finish unobserved.
+    pub fn abandon(&mut self, ticket: Ticket) {
+        match self.is_done(ticket) {
+            true => drop(self.receives.remove(ticket.0)),
+            false => self.receives[ticket.0].abandoned = true,
+        }
+    }
+
+    /// Cancels a receive unless it has matched. Its completion says which.
+    pub fn cancel(&mut self, ticket: Ticket) {
+        match self.receives[ticket.0].state {
+            State::Doomed => {}
+            State::Posted(pattern, posting) => {
+                // A cancel that came too late has no record: its message is in the log.
+                while self.progress() {}
+                if !matches!(self.receives[ticket.0].state, State::Posted(..)) {
+                    return;
+                }
+                self.matches.store(posting, Fate::Cancelled);
+                self.posted.remove(ticket.0, pattern);
+            }
+            State::Arriving(..) | State::Done(_) => return,
+        }
+        self.receives[ticket.0].state = State::Done(Completion { cancelled: true, ..Default::default() });
+    }
+
+    /// The earliest message that a receive with `pattern` would get, if it has arrived.
+    pub fn peek(&mut self, pattern: &Pattern) -> Option<(PendingId, Completion)> {
+        let mut found = self.pending.find(pattern);
+        let sources = if pattern.source.is_some() { 1 } else { self.inbound.len() };
+        for _ in 0..sources {
+            if found.is_some() {
+                break;
+            }
+            let source = pattern.source.unwrap_or_else(|| self.next_favoured());
+            while found.is_none() && self.take_in(source) {
+                found = self.pending.find(pattern);
+            }
+        }
+        found.map(|id| (id, Completion::of(&self.pending.get(id).header)))
+    }
+
+    /// Reserves a message that was just peeked at for [`Endpoint::post_claimed`].
+    pub fn claim(&mut self, id: PendingId) {
+        self.pending.claim(id);
+    }
+
+    pub fn post_claimed(&mut self, id: PendingId, buffer: B) -> Ticket {
+        let key = self.receives.insert(Receive { buffer, state: State::Doomed, abandoned: false });
+        let message = self.pending.remove(id);
+        self.start_transfer(key, message);
+        Ticket(key)
+    }
+
+    /// Takes in what the waiting receives could want. True if anything moved.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        let mut moved = false;
+        let mut index = 0;
+        while let Some(&key) = self.transfers.get(index) {
+            let (advanced, finished) = self.advance_transfer(key);
+            moved |= advanced;
+            match finished {
+                true => drop(self.transfers.swap_remove(index)),
+                false => index += 1,
+            }
+        }
+        for _ in 0..self.inbound.len() {
+            if !self.posted.awaits_any_source() {
+                break;
+            }
+            let source = self.next_favoured();
+            moved |= self.take_in_awaited(source);
+        }
+        index = 0;
+        while let Some(source) = self.posted.named_source(index) {
+            moved |= self.take_in_awaited(source);
+            index += 1;
+        }
+        moved
+    }
+
+    fn next_favoured(&mut self) -> Rank {
+        self.favoured = if self.favoured + 1 == self.inbound.len() { 0 } else { self.favoured + 1 };
+        Rank(self.favoured as u32)
+    }
+
+    #[inline]
+    fn take_in_awaited(&mut self, source: Rank) -> bool {
+        let mut taken = 0;
+        while taken < BATCH && self.posted.awaits(source) && self.take_in(source) {
+            taken += 1;
+        }
+        taken > 0
+    }
+
+    /// Matches or queues the next message from `source`. False if there is none.
+    #[inline]
+    fn take_in(&mut self, source: Rank) -> bool {
+        let inbound = &mut self.inbound[source.index()];
+        let Some(message) = Logged::find(&mut inbound.reader, source, &mut inbound.cursor) else {
+            return false;
+        };
+        inbound.cursor = message.first.end();
+        match self.posted.find(&message.header.envelope) {
+            Some(key) => {
+                let State::Posted(pattern, posting) = self.receives[key].state else {
+                    unreachable!("only posted receives are in the queues");
+                };
+                self.posted.remove(key, pattern);
+                self.bind(key, &pattern, posting, message);
+            }
+            None => drop(self.pending.insert(message)),
+        }
+        true
+    }
+
+    fn bind(&mut self, key: usize, pattern: &Pattern, posting: Posting, message: Logged) {
+        if pattern.source.is_none() {
+            self.matches.store(posting, Fate::Matched(message.header.envelope.peer));
+        }
+        self.start_transfer(key, message);
+    }
+
+    fn start_transfer(&mut self, key: usize, message: Logged) {
+        self.acknowledge(&message.header);
+        self.receives[key].state = State::Arriving(message, message.flits());
+        if !self.advance_transfer(key).1 {
+            self.transfers.push(key);
+        }
+    }
+
+    #[inline]
+    fn acknowledge(&mut self, header: &Header) {
+        if header.synchronous {
+            self.send(receipt(header.envelope.peer, header.sequence), [].as_slice());
+        }
+    }
+
+    /// Copies what has arrived. Says whether there was any, and whether that was all.
+    fn advance_transfer(&mut self, key: usize) -> (bool, bool) {
+        let Receive { buffer, state, abandoned } = &mut self.receives[key];
+        let State::Arriving(message, flits) = state else { unreachable!("a transfer is arriving") };
+        let before = flits.offset();
+        copy_published(flits, &mut self.inbound[message.header.envelope.peer.index()].reader, buffer);
+        if !flits.is_complete() {
+            return (flits.offset() > before, false);
+        }
+        let (header, end) = (message.header, flits.end());
+        *state = State::Done(Completion::of(&header));
+        if *abandoned {
+            self.receives.remove(key);
+        }
+        self.complete(&header, end);
+        (true, true)
+    }
+
+    #[inline]
+    fn complete(&mut self, header: &Header, end: Position) -> Completion {
+        self.traffic.received += 1;
+        self.traffic.received_bytes += header.size as u64;
+        let source = header.envelope.peer;
+        let inbound = &mut self.inbound[source.index()];
+        inbound.cursor = inbound.cursor.max(end);
+        if inbound.cursor >= inbound.published.plus(PUBLISH_EVERY) {
+            self.publish_consumed(source);
+        }
+        Completion::of(header)
+    }
+
+    pub(super) fn publish_consumed(&mut self, source: Rank) {
+        let inbound = &mut self.inbound[source.index()];
+        inbound.published = inbound.cursor;
+        self.medium.consumed(source, self.oldest_needed(source));
+    }
+
+    pub(super) fn oldest_needed(&self, source: Rank) -> Position {
+        let arriving = self.transfers.iter().filter_map(|&key| match self.receives.get(key)?.state {
+            State::Arriving(message, flits) if message.header.envelope.peer == source => Some(flits.end()),
+            _ => None,
+        });
+        arriving.chain(self.pending.oldest(source)).fold(self.inbound[source.index()].cursor, Ord::min)
+    }
+
+    /// Gives the receives that were waiting at the recovery point the fates that they met after it.
+    pub(super) fn rebind_posted(&mut self) {
+        let mut waiting: Vec<_> = (self.receives.iter())
+            .filter_map(|(key, receive)| match receive.state {
+                State::Posted(pattern, posting) => Some((posting, key, pattern)),
+                _ => None,
+            })
+            .collect();
+        waiting.sort_unstable_by_key(|&(posting, ..)| posting);
+        for &(_, key, pattern) in &waiting {
+            self.posted.remove(key, pattern);
+        }
+        for (posting, key, pattern) in waiting {
+            let pattern = match self.matches.recall(posting) {
+                Some(Fate::Cancelled) => {
+                    self.receives[key].state = State::Doomed;
+                    continue;
+                }
+                Some(Fate::Matched(source)) => pattern.bound_to(source),
+                None => pattern,
+            };
+            self.receives[key].state = State::Posted(pattern, posting);
+            self.posted.insert(key, pattern, posting);
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Sending during a replay: a message that is in the log is compared with it, not sent again.
+//!
+//! Messages are paired by lane and sequence, since lanes may interleave differently this time.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use super::{Endpoint, Medium};
+use crate::message::{FLIT_BYTES, Header, Lane, Logged};
+use crate::stream::{StreamId, StreamReader, StreamWriter};
+use crate::{Buffer, Divergence, Payload, Position, Rank};
+
+pub(super) struct Regeneration<R> {
+    reader: R,
+    /// Logged messages lie between `cursor` and `end`, and in `passed`.
+    cursor: Position,
+    end: Position,
+    /// Messages that the search for another lane's went past. No queue is empty.
+    passed: FxHashMap<Lane, VecDeque<Logged>>,
+    /// New messages that wait, because the stream may end in half a message that must go on first.
+    held: Vec<(Header, Vec<u8>)>,
+}
+
+impl<R: StreamReader> Regeneration<R> {
+    fn peek(&mut self, peer: Rank) -> Option<Logged> {
+        Logged::find(&mut self.reader, peer, &mut self.cursor).filter(|next| next.first.start < self.end)
+    }
+
+    fn take(&mut self, peer: Rank, lane: Lane) -> Option<Logged> {
+        if let Some(queue) = self.passed.get_mut(&lane) {
+            let oldest = queue.pop_front();
+            if queue.is_empty() {
+                self.passed.remove(&lane);
+            }
+            return oldest;
+        }
+        loop {
+            let message = self.peek(peer)?;
+            self.cursor = message.first.end();
+            match message.header.envelope.lane() {
+                found if found == lane => return Some(message),
+                other => self.passed.entry(other).or_default().push_back(message),
+            }
+        }
+    }
+
+    fn remaining(&mut self, peer: Rank) -> impl Iterator<Item = Logged> {
+        let next = self.peek(peer);
+        self.passed.values().flatten().copied().chain(next)
+    }
+
+    /// Whether a message that is still to be regenerated lacks some of its flits.
+    fn ends_in_torn_message(&mut self) -> bool {
+        let last = self.passed.values().filter_map(VecDeque::back).max_by_key(|last| last.first.start);
+        last.is_some_and(|last| {
+            let mut flits = last.flits();
+            while flits.advance(&mut self.reader, |_, _| ()).is_some() {}
+            !flits.is_complete()
+        })
+    }
+}
+
+fn describe(header: &Header) -> String {
+    format!("message {} to rank {}", header.sequence, header.envelope.peer)
+}
+
+/// The first place at which two pieces differ, with a few bytes of each from there on.
+fn difference(offset: usize, logged: &[u8], found: &[u8]) -> Option<(usize, String, String)> {
+    if logged == found {
+        return None;
+    }
+    let index = logged.iter().zip(found).position(|(old, new)| old != new)?;
+    let hex = |bytes: &[u8]| bytes[index..].iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+    Some((offset + index, hex(logged), hex(found)))
+}
+
+impl<M: Medium, B: Buffer> Endpoint<M, B> {
+    pub(super) fn reopen_outbound(&mut self, peer: Rank) {
+        let outbound = &mut self.outbound[peer.index()];
+        let cursor = outbound.writer.tail();
+        outbound.writer.reopen();
+        let end = outbound.writer.tail();
+        if cursor < end {
+            let reader = self.medium.reader(StreamId::To(peer));
+            let mut regeneration =
+                Regeneration { reader, cursor, end, passed: FxHashMap::default(), held: Vec::new() };
+            outbound.regeneration = regeneration.peek(peer).map(|_| Box::new(regeneration));
+            // The last incarnation may have died between a flit and the call that announces it.
+            self.medium.published(peer);
+        }
+    }
+
+    #[cold]
+    pub(super) fn regenerate(&mut self, header: &Header, payload: &(impl Payload + ?Sized)) {
+        let peer = header.envelope.peer;
+        let slot = &mut self.outbound[peer.index()].regeneration;
+        let mut regeneration = slot.take().expect("the caller saw it");
+        if let Some(logged) = regeneration.take(peer, header.envelope.lane()) {
+            self.traffic.regenerated += 1;
+            self.compare(&mut regeneration.reader, &logged, header, payload);
+        } else {
+            self.check_is_new(header);
+            let mut copy = vec![0; header.size];
+            if header.size > 0 {
+                payload.read(0, &mut copy);
+            }
+            regeneration.held.push((*header, copy));
+        }
+        if !regeneration.held.is_empty() && !regeneration.ends_in_torn_message() {
+            for (header, copy) in std::mem::take(&mut regeneration.held) {
+                self.append(&header, copy.as_slice());
+            }
+        }
+        if regeneration.remaining(peer).next().is_some() {
+            self.outbound[peer.index()].regeneration = Some(regeneration);
+        }
+    }
+
+    /// Compares as much of the message as the log holds, then writes the rest.
+    fn compare(
+        &mut self,
+        reader: &mut M::Reader,
+        logged: &Logged,
+        header: &Header,
+        payload: &(impl Payload + ?Sized),
+    ) {
+        if logged.header != *header {
+            return self.medium.diverged(Divergence::new(describe(header), logged.header, header));
+        }
+        let mut piece = vec![0; header.size.min(FLIT_BYTES)];
+        let mut flits = logged.flits();
+        let mut first_difference = None;
+        while let Some(found) = flits.advance(reader, |offset, old| {
+            let new = &mut piece[..old.len()];
+            payload.read(offset, new);
+            difference(offset, old, new)
+        }) {
+            first_difference = first_difference.or(found);
+        }
+        if let Some((offset, old, new)) = first_difference {
+            let event = format!("byte {offset} of {} ({header})", describe(header));
+            self.medium.diverged(Divergence::of_content(event, old, new));
+        }
+        self.append_rest(header.envelope.peer, payload, flits.offset());
+    }
+
+    /// A program-ordered message that is not in the log cannot come before an event that is.
+    #[inline]
+    pub(super) fn check_is_new(&mut self, header: &Header) {
+        if (self.is_replaying() || self.medium.process_is_replaying())
+            && header.envelope.lane() == Lane::Program
+        {
+            self.medium.diverged(Divergence::new(describe(header), "no such message", header));
+        }
+    }
+
+    /// Checks, as the rank finishes, that it has done all that earlier incarnations did.
+    pub fn check_nothing_is_missing(&mut self) {
+        for peer in Rank::all(self.ranks()) {
+            let Some(regeneration) = &mut self.outbound[peer.index()].regeneration else { continue };
+            if let Some(Logged { header, .. }) = regeneration.take(peer, Lane::Program) {
+                self.medium.diverged(Divergence::new(describe(&header), header, "the end of the run"));
+            }
+        }
+        if self.outcomes.is_replaying() {
+            self.medium.diverged(Divergence::new("MPI_Finalize", "another poll", "the end of the run"));
+        }
+    }
+}

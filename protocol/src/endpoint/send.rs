@@ -1,0 +1,109 @@
+//! Sending: every message is appended to the log once, and never waits for its receiver.
+
+use super::regenerate::Regeneration;
+use super::{Endpoint, Medium, Ticket};
+use crate::message::{Header, Lane, append_flit};
+use crate::stream::{StreamReader, StreamWriter};
+use crate::{Buffer, Class, Context, Envelope, Pattern, Payload, Position, Rank, Sequence, Tag};
+
+pub(super) struct Outbound<R, W> {
+    pub(super) writer: W,
+    /// The next sequence of the program lane.
+    next: Sequence,
+    /// Present while the stream holds messages that this incarnation has not sent again.
+    pub(super) regeneration: Option<Box<Regeneration<R>>>,
+}
+
+impl<R: StreamReader, W: StreamWriter> Outbound<R, W> {
+    pub(super) fn new(writer: W) -> Self {
+        Outbound { writer, next: Sequence(0), regeneration: None }
+    }
+
+    pub(super) fn tail(&self) -> Position {
+        self.writer.tail()
+    }
+
+    pub(super) fn is_regenerating(&self) -> bool {
+        self.regeneration.is_some()
+    }
+}
+
+fn take_next(counter: &mut Sequence) -> Sequence {
+    std::mem::replace(counter, Sequence(counter.0 + 1))
+}
+
+pub(super) fn receipt(peer: Rank, sequence: Sequence) -> Envelope {
+    Envelope { peer, context: Context(sequence.0), tag: Tag(0), class: Class::Receipt }
+}
+
+impl<M: Medium, B: Buffer> Endpoint<M, B> {
+    /// Sends a message. The payload may be reused as soon as this returns.
+    #[inline]
+    pub fn send(&mut self, envelope: Envelope, payload: &(impl Payload + ?Sized)) {
+        self.send_as(envelope, false, payload);
+    }
+
+    /// Sends a point-to-point message. The ticket is done once a receive has matched it.
+    pub fn send_synchronous(&mut self, envelope: Envelope, payload: &(impl Payload + ?Sized)) -> Ticket
+    where
+        B: Default,
+    {
+        let sequence = self.send_as(envelope, true, payload);
+        self.post(Pattern::exactly(&receipt(envelope.peer, sequence)), B::default())
+    }
+
+    /// Forgets the lanes of a nonblocking collective that has sent its last message.
+    pub fn close_lanes(&mut self, context: Context, tag: Tag) {
+        self.background.remove(&(context, tag));
+    }
+
+    #[inline]
+    fn send_as(
+        &mut self,
+        envelope: Envelope,
+        synchronous: bool,
+        payload: &(impl Payload + ?Sized),
+    ) -> Sequence {
+        let lane = envelope.lane();
+        let outbound = &mut self.outbound[envelope.peer.index()];
+        let sequence = match lane {
+            Lane::Program => take_next(&mut outbound.next),
+            Lane::Background(context, tag) => {
+                let lanes = self.background.entry((context, tag)).or_default();
+                take_next(lanes.entry(envelope.peer).or_default())
+            }
+            Lane::Receipt(_) => Sequence(0),
+        };
+        let header = Header { envelope, sequence, synchronous, size: payload.size() };
+        if outbound.is_regenerating() {
+            self.regenerate(&header, payload);
+        } else {
+            self.check_is_new(&header);
+            self.append(&header, payload);
+        }
+        if lane == Lane::Program {
+            self.sends += 1;
+            self.medium.sent(self.sends);
+        }
+        sequence
+    }
+
+    #[inline]
+    pub(super) fn append(&mut self, header: &Header, payload: &(impl Payload + ?Sized)) {
+        let peer = header.envelope.peer;
+        let written = header.append(&mut self.outbound[peer.index()].writer, payload);
+        if written == header.size {
+            self.medium.published(peer);
+        } else {
+            self.append_rest(peer, payload, written);
+        }
+    }
+
+    pub(super) fn append_rest(&mut self, peer: Rank, payload: &(impl Payload + ?Sized), from: usize) {
+        let mut offset = from;
+        while offset < payload.size() {
+            offset += append_flit(&mut self.outbound[peer.index()].writer, payload, offset);
+            self.medium.published(peer);
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Messages as flit vectors. A small message is one flit; a larger one is a header flit and then
+//! payload flits, published one by one, so that the receiver copies while the sender still writes.
+//!
+//! ```text
+//! whole    | word: tag, class | context | sequence | payload ... |
+//! header   | word: tag, class | context | sequence | size        |
+//! payload  | word             | payload ...                      |
+//! ```
+
+use std::fmt;
+
+use crate::stream::{Record, StreamReader, StreamWriter, Word};
+use crate::{Context, Payload, Position, Rank, Sequence, Tag};
+
+/// The most payload that one flit carries.
+pub const FLIT_BYTES: usize = 16 << 10;
+
+const WHOLE: u8 = 0x10;
+const HEADER: u8 = 0x20;
+const PAYLOAD: u8 = 0x30;
+const SYNCHRONOUS: u8 = 0x08;
+const CLASS_BITS: u8 = 0x03;
+const IDENTITY_BYTES: usize = 16;
+
+/// What a message is for. A receive matches only its own class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Class {
+    Point,
+    /// A step of a blocking collective.
+    Collective,
+    /// A step of a nonblocking collective. Its context and tag name the operation.
+    Background,
+    /// Says that a synchronous send was matched. Its context holds that send's sequence.
+    Receipt,
+}
+
+/// An address: `peer` is the receiver to the sender, and the sender to the receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    pub peer: Rank,
+    pub context: Context,
+    pub tag: Tag,
+    pub class: Class,
+}
+
+/// A run of messages whose order does not depend on timing. How lanes interleave does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    Program,
+    Background(Context, Tag),
+    Receipt(Sequence),
+}
+
+impl Envelope {
+    #[inline]
+    pub fn lane(&self) -> Lane {
+        match self.class {
+            Class::Point | Class::Collective => Lane::Program,
+            Class::Background => Lane::Background(self.context, self.tag),
+            Class::Receipt => Lane::Receipt(Sequence(self.context.0)),
+        }
+    }
+}
+
+/// Everything about a message but its payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub envelope: Envelope,
+    pub sequence: Sequence,
+    /// The sender waits for a receipt.
+    pub synchronous: bool,
+    pub size: usize,
+}
+
+impl fmt::Display for Header {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Envelope { context, tag, class, .. } = self.envelope;
+        match class {
+            Class::Point => write!(f, "{} bytes with tag {tag}", self.size)?,
+            Class::Collective | Class::Background => write!(f, "{} bytes of a collective", self.size)?,
+            Class::Receipt => return write!(f, "the receipt for message {context}"),
+        }
+        write!(f, " on communicator {:#x}", context.0)
+    }
+}
+
+impl Header {
+    #[inline]
+    fn word(&self, form: u8, body_size: usize) -> Word {
+        let flags = self.envelope.class as u8 | if self.synchronous { SYNCHRONOUS } else { 0 };
+        Word::with_body(form | flags, self.envelope.tag.0 as u32, body_size)
+    }
+
+    #[inline]
+    fn write_identity(&self, body: &mut [u8]) {
+        body[..8].copy_from_slice(&self.envelope.context.0.to_le_bytes());
+        body[8..IDENTITY_BYTES].copy_from_slice(&self.sequence.0.to_le_bytes());
+    }
+
+    /// Publishes the message's first flit, and returns how much of the payload went with it.
+    #[inline]
+    pub fn append(&self, writer: &mut impl StreamWriter, payload: &(impl Payload + ?Sized)) -> usize {
+        if self.size <= FLIT_BYTES {
+            writer.append(self.word(WHOLE, IDENTITY_BYTES + self.size), |body| {
+                self.write_identity(body);
+                if self.size > 0 {
+                    payload.read(0, &mut body[IDENTITY_BYTES..]);
+                }
+            });
+            return self.size;
+        }
+        writer.append(self.word(HEADER, IDENTITY_BYTES + 8), |body| {
+            self.write_identity(body);
+            body[IDENTITY_BYTES..].copy_from_slice(&(self.size as u64).to_le_bytes());
+        });
+        0
+    }
+}
+
+/// Publishes the payload flit that starts at `offset`, and returns its size.
+pub fn append_flit(
+    writer: &mut impl StreamWriter,
+    payload: &(impl Payload + ?Sized),
+    offset: usize,
+) -> usize {
+    let size = FLIT_BYTES.min(payload.size() - offset);
+    writer.append(Word::with_body(PAYLOAD, 0, size), |body| payload.read(offset, body));
+    size
+}
+
+/// A message in a stream. Its later flits may not be published yet.
+#[derive(Clone, Copy, Debug)]
+pub struct Logged {
+    pub header: Header,
+    pub first: Record,
+}
+
+impl Logged {
+    /// The next message at or after `cursor`, which moves over any payload flits before it.
+    #[inline]
+    pub fn find(reader: &mut impl StreamReader, peer: Rank, cursor: &mut Position) -> Option<Logged> {
+        let mut first = reader.record(*cursor)?;
+        while first.word.kind() == PAYLOAD {
+            *cursor = first.end();
+            first = reader.record(*cursor)?;
+        }
+        let kind = first.word.kind();
+        let whole = kind & PAYLOAD == WHOLE;
+        let fields = if whole { IDENTITY_BYTES } else { IDENTITY_BYTES + 8 };
+        let (context, sequence, size) = reader.view(first.body(), fields, |body| {
+            let field = |index: usize| u64::from_le_bytes(body.as_chunks().0[index]);
+            let size = if whole { first.word.body_size() - IDENTITY_BYTES } else { field(2) as usize };
+            (Context(field(0)), Sequence(field(1)), size)
+        });
+        let class = match kind & CLASS_BITS {
+            0 => Class::Point,
+            1 => Class::Collective,
+            2 => Class::Background,
+            _ => Class::Receipt,
+        };
+        let envelope = Envelope { peer, context, tag: Tag(first.word.argument() as i32), class };
+        let header = Header { envelope, sequence, synchronous: kind & SYNCHRONOUS != 0, size };
+        Some(Logged { header, first })
+    }
+
+    #[inline]
+    pub fn is_whole(&self) -> bool {
+        self.first.word.kind() & PAYLOAD == WHOLE
+    }
+
+    #[inline]
+    pub fn flits(&self) -> Flits {
+        let whole = self.is_whole().then(|| self.first.body().plus(IDENTITY_BYTES));
+        Flits { whole, next: self.first.end(), offset: 0, size: self.header.size }
+    }
+}
+
+/// A cursor over one message's payload.
+#[derive(Clone, Copy, Debug)]
+pub struct Flits {
+    /// Where the payload lies, if it came in the first flit.
+    whole: Option<Position>,
+    next: Position,
+    offset: usize,
+    size: usize,
+}
+
+impl Flits {
+    /// Shows `visit` the next piece and its offset. `None` at the end of what is published.
+    #[inline]
+    pub fn advance<T>(
+        &mut self,
+        reader: &mut impl StreamReader,
+        mut visit: impl FnMut(usize, &[u8]) -> T,
+    ) -> Option<T> {
+        if self.is_complete() {
+            return None;
+        }
+        let (at, size) = match self.whole {
+            Some(at) => (at, self.size),
+            None => {
+                let flit = reader.record(self.next)?;
+                debug_assert_eq!(flit.word.kind(), PAYLOAD, "a message's flits are adjacent");
+                self.next = flit.end();
+                (flit.body(), flit.word.body_size())
+            }
+        };
+        let offset = self.offset;
+        self.offset += size;
+        Some(reader.view(at, size, |bytes| visit(offset, bytes)))
+    }
+
+    #[inline]
+    pub fn is_complete(&self) -> bool {
+        self.offset == self.size
+    }
+
+    /// How much of the payload has been visited.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The end of the last flit visited.
+    #[inline]
+    pub fn end(&self) -> Position {
+        self.next
+    }
+}
