@@ -71,20 +71,37 @@ pub struct Marks {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
     /// The daemon takes orders, and listens on this loopback port if the job uses sockets.
-    DaemonReady { port: u16 },
-    SpawnFailed { reason: String },
+    DaemonReady {
+        port: u16,
+    },
+    SpawnFailed {
+        reason: String,
+    },
     /// A child of the reporter has ended, with this wait status. It may be reported twice.
-    Ended { pid: i32, status: i32 },
+    Ended {
+        pid: i32,
+        status: i32,
+    },
     /// *Asked.* This process, which a wrapper waits for, stays behind as the rank's stub.
-    Stub { pid: i32 },
+    Stub {
+        pid: i32,
+    },
     /// *Asked.* This process is now the rank: it is in `MPI_Init`, or is a snapshot that woke.
-    Joined { pid: i32 },
+    Joined {
+        pid: i32,
+    },
     /// The rank has caught up with its last incarnation.
-    Recovered { messages: u64, bytes: u64 },
+    Recovered {
+        messages: u64,
+        bytes: u64,
+    },
     /// The rank has left `MPI_Finalize`.
     Finalized,
     /// *Asked*, and never answered: the job ends.
-    Abort { code: i32, reason: String },
+    Abort {
+        code: i32,
+        reason: String,
+    },
     /// *Asked*, and answered only if the rank is to go on.
     Diverged(Divergence),
     /// *Asked.* The rank has sent the message at which a fault is to be injected.
@@ -94,7 +111,9 @@ pub enum Report {
     /// *Asked.* What the rank reads and writes next comes at these marks.
     SeekStreams(Marks),
     /// *Asked.* This process is the rank's new snapshot, and the one before it can go.
-    Parked { pid: i32 },
+    Parked {
+        pid: i32,
+    },
     /// Something that the user should hear, once per job.
     Notice(String),
 }

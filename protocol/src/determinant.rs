@@ -91,7 +91,14 @@ pub struct Outcomes<R, W> {
 impl<R: StreamReader, W: StreamWriter> Outcomes<R, W> {
     pub fn new(reader: R, writer: W) -> Self {
         let start = Position::START;
-        Outcomes { reader, writer, cursor: start, replay_end: start, empty_to_replay: 0, open_run: 0 }
+        Outcomes {
+            reader,
+            writer,
+            cursor: start,
+            replay_end: start,
+            empty_to_replay: 0,
+            open_run: 0,
+        }
     }
 
     /// Starts to replay what was stored after [`Outcomes::seal`].

@@ -24,7 +24,11 @@ impl Divergence {
         }
     }
 
-    pub fn of_content(event: impl ToString, logged: impl ToString, found: impl ToString) -> Divergence {
+    pub fn of_content(
+        event: impl ToString,
+        logged: impl ToString,
+        found: impl ToString,
+    ) -> Divergence {
         Divergence { content_only: true, ..Divergence::new(event, logged, found) }
     }
 }

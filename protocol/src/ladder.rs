@@ -45,7 +45,9 @@ pub enum Death {
     /// Someone else sent the signal.
     Killed,
     /// The program faulted, or raised the signal itself.
-    Crashed { signal: i32 },
+    Crashed {
+        signal: i32,
+    },
     OutOfMemory,
 }
 
@@ -91,7 +93,11 @@ impl Deaths {
             }
             Death::OutOfMemory => {
                 self.out_of_memory += 1;
-                if self.out_of_memory < OUT_OF_MEMORY_KILLS { Ok(()) } else { Err(Hopeless::OutOfMemory) }
+                if self.out_of_memory < OUT_OF_MEMORY_KILLS {
+                    Ok(())
+                } else {
+                    Err(Hopeless::OutOfMemory)
+                }
             }
         }
     }

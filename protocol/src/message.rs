@@ -77,7 +77,9 @@ impl fmt::Display for Header {
         let Envelope { context, tag, class, .. } = self.envelope;
         match class {
             Class::Point => write!(f, "{} bytes with tag {tag}", self.size)?,
-            Class::Collective | Class::Background => write!(f, "{} bytes of a collective", self.size)?,
+            Class::Collective | Class::Background => {
+                write!(f, "{} bytes of a collective", self.size)?
+            }
             Class::Receipt => return write!(f, "the receipt for message {context}"),
         }
         write!(f, " on communicator {:#x}", context.0)
@@ -99,7 +101,11 @@ impl Header {
 
     /// Publishes the message's first flit, and returns how much of the payload went with it.
     #[inline]
-    pub fn append(&self, writer: &mut impl StreamWriter, payload: &(impl Payload + ?Sized)) -> usize {
+    pub fn append(
+        &self,
+        writer: &mut impl StreamWriter,
+        payload: &(impl Payload + ?Sized),
+    ) -> usize {
         if self.size <= FLIT_BYTES {
             writer.append(self.word(WHOLE, IDENTITY_BYTES + self.size), |body| {
                 self.write_identity(body);
@@ -138,7 +144,11 @@ pub struct Logged {
 impl Logged {
     /// The next message at or after `cursor`, which moves over any payload flits before it.
     #[inline]
-    pub fn find(reader: &mut impl StreamReader, peer: Rank, cursor: &mut Position) -> Option<Logged> {
+    pub fn find(
+        reader: &mut impl StreamReader,
+        peer: Rank,
+        cursor: &mut Position,
+    ) -> Option<Logged> {
         let mut first = reader.record(*cursor)?;
         while first.word.kind() == PAYLOAD {
             *cursor = first.end();
@@ -149,7 +159,8 @@ impl Logged {
         let fields = if whole { IDENTITY_BYTES } else { IDENTITY_BYTES + 8 };
         let (context, sequence, size) = reader.view(first.body(), fields, |body| {
             let field = |index: usize| u64::from_le_bytes(body.as_chunks().0[index]);
-            let size = if whole { first.word.body_size() - IDENTITY_BYTES } else { field(2) as usize };
+            let size =
+                if whole { first.word.body_size() - IDENTITY_BYTES } else { field(2) as usize };
             (Context(field(0)), Sequence(field(1)), size)
         });
         let class = match kind & CLASS_BITS {

@@ -84,11 +84,18 @@ pub struct Endpoint<M: Medium, B> {
 impl<M: Medium, B: Buffer> Endpoint<M, B> {
     /// An endpoint at the start of the program, ready to replay whatever the streams hold.
     pub fn new(mut medium: M, ranks: u32) -> Self {
-        let outbound = Rank::all(ranks).map(|peer| Outbound::new(medium.writer(StreamId::To(peer))));
+        let outbound =
+            Rank::all(ranks).map(|peer| Outbound::new(medium.writer(StreamId::To(peer))));
         let outbound = outbound.collect();
         let mut endpoint = Endpoint {
-            outcomes: Outcomes::new(medium.reader(StreamId::Outcomes), medium.writer(StreamId::Outcomes)),
-            matches: Matches::new(medium.reader(StreamId::Matches), medium.writer(StreamId::Matches)),
+            outcomes: Outcomes::new(
+                medium.reader(StreamId::Outcomes),
+                medium.writer(StreamId::Outcomes),
+            ),
+            matches: Matches::new(
+                medium.reader(StreamId::Matches),
+                medium.writer(StreamId::Matches),
+            ),
             traffic: Traffic::default(),
             outbound,
             background: FxHashMap::default(),
@@ -142,8 +149,10 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         {
             return None;
         }
-        let mut needs =
-            vec![(StreamId::Outcomes, self.outcomes.seal()), (StreamId::Matches, self.matches.tail())];
+        let mut needs = vec![
+            (StreamId::Outcomes, self.outcomes.seal()),
+            (StreamId::Matches, self.matches.tail()),
+        ];
         for peer in Rank::all(self.ranks()) {
             needs.push((StreamId::To(peer), self.outbound[peer.index()].tail()));
             needs.push((StreamId::From(peer), self.oldest_needed(peer)));

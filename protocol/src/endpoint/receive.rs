@@ -169,7 +169,8 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             }
             State::Arriving(..) | State::Done(_) => return,
         }
-        self.receives[ticket.0].state = State::Done(Completion { cancelled: true, ..Default::default() });
+        self.receives[ticket.0].state =
+            State::Done(Completion { cancelled: true, ..Default::default() });
     }
 
     /// The earliest message that a receive with `pattern` would get, if it has arrived.
@@ -290,7 +291,11 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         let Receive { buffer, state, abandoned } = &mut self.receives[key];
         let State::Arriving(message, flits) = state else { unreachable!("a transfer is arriving") };
         let before = flits.offset();
-        copy_published(flits, &mut self.inbound[message.header.envelope.peer.index()].reader, buffer);
+        copy_published(
+            flits,
+            &mut self.inbound[message.header.envelope.peer.index()].reader,
+            buffer,
+        );
         if !flits.is_complete() {
             return (flits.offset() > before, false);
         }
@@ -323,11 +328,16 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     }
 
     pub(super) fn oldest_needed(&self, source: Rank) -> Position {
-        let arriving = self.transfers.iter().filter_map(|&key| match self.receives.get(key)?.state {
-            State::Arriving(message, flits) if message.header.envelope.peer == source => Some(flits.end()),
-            _ => None,
-        });
-        arriving.chain(self.pending.oldest(source)).fold(self.inbound[source.index()].cursor, Ord::min)
+        let arriving =
+            self.transfers.iter().filter_map(|&key| match self.receives.get(key)?.state {
+                State::Arriving(message, flits) if message.header.envelope.peer == source => {
+                    Some(flits.end())
+                }
+                _ => None,
+            });
+        arriving
+            .chain(self.pending.oldest(source))
+            .fold(self.inbound[source.index()].cursor, Ord::min)
     }
 
     /// Gives the receives that were waiting at the recovery point the fates that they met after it.

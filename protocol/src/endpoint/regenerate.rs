@@ -24,7 +24,8 @@ pub(super) struct Regeneration<R> {
 
 impl<R: StreamReader> Regeneration<R> {
     fn peek(&mut self, peer: Rank) -> Option<Logged> {
-        Logged::find(&mut self.reader, peer, &mut self.cursor).filter(|next| next.first.start < self.end)
+        Logged::find(&mut self.reader, peer, &mut self.cursor)
+            .filter(|next| next.first.start < self.end)
     }
 
     fn take(&mut self, peer: Rank, lane: Lane) -> Option<Logged> {
@@ -52,7 +53,8 @@ impl<R: StreamReader> Regeneration<R> {
 
     /// Whether a message that is still to be regenerated lacks some of its flits.
     fn ends_in_torn_message(&mut self) -> bool {
-        let last = self.passed.values().filter_map(VecDeque::back).max_by_key(|last| last.first.start);
+        let last =
+            self.passed.values().filter_map(VecDeque::back).max_by_key(|last| last.first.start);
         last.is_some_and(|last| {
             let mut flits = last.flits();
             while flits.advance(&mut self.reader, |_, _| ()).is_some() {}
@@ -71,7 +73,8 @@ fn difference(offset: usize, logged: &[u8], found: &[u8]) -> Option<(usize, Stri
         return None;
     }
     let index = logged.iter().zip(found).position(|(old, new)| old != new)?;
-    let hex = |bytes: &[u8]| bytes[index..].iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+    let hex =
+        |bytes: &[u8]| bytes[index..].iter().take(8).map(|byte| format!("{byte:02x}")).collect();
     Some((offset + index, hex(logged), hex(found)))
 }
 
@@ -83,8 +86,13 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         let end = outbound.writer.tail();
         if cursor < end {
             let reader = self.medium.reader(StreamId::To(peer));
-            let mut regeneration =
-                Regeneration { reader, cursor, end, passed: FxHashMap::default(), held: Vec::new() };
+            let mut regeneration = Regeneration {
+                reader,
+                cursor,
+                end,
+                passed: FxHashMap::default(),
+                held: Vec::new(),
+            };
             outbound.regeneration = regeneration.peek(peer).map(|_| Box::new(regeneration));
             // The last incarnation may have died between a flit and the call that announces it.
             self.medium.published(peer);
@@ -158,13 +166,23 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     /// Checks, as the rank finishes, that it has done all that earlier incarnations did.
     pub fn check_nothing_is_missing(&mut self) {
         for peer in Rank::all(self.ranks()) {
-            let Some(regeneration) = &mut self.outbound[peer.index()].regeneration else { continue };
+            let Some(regeneration) = &mut self.outbound[peer.index()].regeneration else {
+                continue;
+            };
             if let Some(Logged { header, .. }) = regeneration.take(peer, Lane::Program) {
-                self.medium.diverged(Divergence::new(describe(&header), header, "the end of the run"));
+                self.medium.diverged(Divergence::new(
+                    describe(&header),
+                    header,
+                    "the end of the run",
+                ));
             }
         }
         if self.outcomes.is_replaying() {
-            self.medium.diverged(Divergence::new("MPI_Finalize", "another poll", "the end of the run"));
+            self.medium.diverged(Divergence::new(
+                "MPI_Finalize",
+                "another poll",
+                "the end of the run",
+            ));
         }
     }
 }

@@ -44,7 +44,11 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     }
 
     /// Sends a point-to-point message. The ticket is done once a receive has matched it.
-    pub fn send_synchronous(&mut self, envelope: Envelope, payload: &(impl Payload + ?Sized)) -> Ticket
+    pub fn send_synchronous(
+        &mut self,
+        envelope: Envelope,
+        payload: &(impl Payload + ?Sized),
+    ) -> Ticket
     where
         B: Default,
     {
@@ -99,7 +103,12 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         }
     }
 
-    pub(super) fn append_rest(&mut self, peer: Rank, payload: &(impl Payload + ?Sized), from: usize) {
+    pub(super) fn append_rest(
+        &mut self,
+        peer: Rank,
+        payload: &(impl Payload + ?Sized),
+        from: usize,
+    ) {
         let mut offset = from;
         while offset < payload.size() {
             offset += append_flit(&mut self.outbound[peer.index()].writer, payload, offset);

@@ -1,0 +1,26 @@
+//! The sender-side log, which is also the channel between the ranks of a host.
+//!
+//! A host has one `memfd`, held by its agent. Each process maps all of it read-only, and its own
+//! part writable. Streams lie in it as segments, which are reused once nobody can need them, and
+//! go to a spill file when memory is short.
+
+mod bell;
+mod board;
+mod floors;
+mod host;
+mod layout;
+mod pool;
+mod reader;
+mod spill;
+mod volume;
+mod writer;
+
+pub use bell::{Armed, Bell};
+pub use board::{Board, DaemonBoard, Descriptors, Orders, Seat, Signals, Start};
+pub use host::{AttachError, Host, Role};
+pub use layout::{SEGMENT_BYTES, SHARED_TABLE_WORDS};
+pub use pool::Pool;
+pub use reader::Reader;
+pub use spill::{Relief, Spiller};
+pub use volume::VolumeId;
+pub use writer::Writer;

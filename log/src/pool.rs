@@ -1,0 +1,189 @@
+//! Finding room for a new segment.
+//!
+//! A fresh page costs ten times what it costs to fill one, so a slot that both sides still have
+//! mapped always comes first. No wait here is for another rank: each is bounded.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::mm::Advice;
+use undying_protocol::Rank;
+use undying_protocol::stream::StreamId;
+
+use crate::volume::{Segment, Volume, start_of};
+use crate::{Host, Role, SEGMENT_BYTES, VolumeId};
+
+/// A sender this far ahead of a receiver that is reading lets it catch up.
+const LEAD_BYTES: u64 = 16 << 20;
+const PAUSE: Duration = Duration::from_micros(100);
+const PAUSES_FOR_RECEIVER: u32 = 20;
+const PAUSES_FOR_SPILL: u32 = 100;
+/// A volume may always have this many segments that it could spill, whatever the budget.
+const WORKING_SLOTS: usize = 4;
+
+/// The slots of one volume. One process at a time has a pool for it.
+pub struct Pool {
+    pub(crate) host: Arc<Host>,
+    pub(crate) rank: Rank,
+    id: VolumeId,
+    state: Mutex<State>,
+    taken: AtomicU64,
+    /// Once `taken` reaches this, the rank is asked for a snapshot.
+    snapshot_at: AtomicU64,
+}
+
+#[derive(Default)]
+struct State {
+    free: VecDeque<usize>,
+    /// The trim epoch at the last search for reusable slots.
+    searched: Option<u64>,
+    /// Slots that hold the last segment of a stream.
+    heads: usize,
+    /// The receiver that this rank last ran ahead of, and how far that one had read.
+    lagging: (Rank, u64),
+}
+
+impl Pool {
+    pub fn new(host: Arc<Host>, rank: Rank, id: VolumeId) -> Arc<Pool> {
+        let (taken, snapshot_at) = (AtomicU64::new(0), AtomicU64::new(u64::MAX));
+        Arc::new(Pool { host, rank, id, state: Mutex::default(), taken, snapshot_at })
+    }
+
+    pub(crate) fn volume(&self) -> Volume<'_> {
+        self.host.volume(self.rank, self.id)
+    }
+
+    fn state(&self) -> std::sync::MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Asks for a snapshot once this much more has been logged here.
+    pub fn want_snapshot_after(&self, bytes: u64) {
+        self.snapshot_at.store(self.taken.load(Relaxed).saturating_add(bytes), Relaxed);
+    }
+
+    /// Empties the volume. Its writers must be made anew, and nobody may be reading it.
+    pub fn erase(&self) -> std::io::Result<()> {
+        self.forget();
+        self.host.advise(self.volume().range(), Advice::LinuxRemove)
+    }
+
+    /// Drops what this process remembers of the volume, which a later incarnation has changed.
+    pub(crate) fn forget(&self) {
+        *self.state() = State::default();
+    }
+
+    /// Gives `segment` a slot that starts with an empty word, and returns the slot's address.
+    pub(crate) fn open(&self, segment: Segment) -> *mut u8 {
+        let volume = self.volume();
+        let slot = self.take_slot(segment);
+        let (entry, address) = (&volume.directory()[slot], volume.slot_address(slot));
+        entry.store(0, Relaxed);
+        // A reader that sees any of the new contents must also see that the entry has changed.
+        fence(SeqCst);
+        // SAFETY: the slot is aligned and within this process's writable part.
+        unsafe { AtomicU64::from_ptr(address.cast()) }.store(0, Relaxed);
+        entry.store(segment.0, Release);
+        volume.opened(segment.stream()).store(segment.number() + 1, Release);
+
+        if self.taken.fetch_add(SEGMENT_BYTES as u64, Relaxed) >= self.snapshot_at.load(Relaxed) {
+            self.snapshot_at.store(u64::MAX, Relaxed);
+            self.host.signals(self.rank).snapshot_wanted.store(true, Relaxed);
+        }
+        address
+    }
+
+    fn take_slot(&self, segment: Segment) -> usize {
+        let mut state = self.state();
+        self.let_receiver_catch_up(&mut state, segment);
+        let mut pauses = 0;
+        loop {
+            if let Some(slot) = self.reusable(&mut state) {
+                return slot;
+            }
+            let used = self.volume().directory().len();
+            let full = used == self.host.layout.slots;
+            let over_budget = self.host.resident_bytes(self.rank) >= self.host.settings.log_memory
+                && used >= state.heads + WORKING_SLOTS;
+            if !(full || over_budget && segment.number() > 0) {
+                return self.grow(segment);
+            }
+            self.host.signals(self.rank).spill_wanted.fetch_or(self.id.bit(), SeqCst);
+            let is_daemon = matches!(self.host.role, Role::Daemon(_));
+            if !is_daemon {
+                self.host.wake_daemon(self.rank);
+            }
+            if !full && (is_daemon || pauses >= PAUSES_FOR_SPILL) {
+                return self.grow(segment);
+            }
+            if pauses >= 1000 * PAUSES_FOR_SPILL {
+                (self.host.on_loss)("its unread messages fill the machine's memory and --log-disk");
+            }
+            std::thread::sleep(PAUSE);
+            pauses += 1;
+        }
+    }
+
+    fn grow(&self, segment: Segment) -> usize {
+        let volume = self.volume();
+        let slot = volume.directory().len();
+        volume.slots_used().store(slot as u64 + 1, Release);
+        // Most streams never fill their first segment. For the others, one call beats 64 faults.
+        if segment.number() > 0 {
+            let _ = self.host.advise(volume.slot_range(slot), Advice::LinuxPopulateWrite);
+        }
+        slot
+    }
+
+    fn reusable(&self, state: &mut State) -> Option<usize> {
+        let epoch = self.host.trim_epoch().load(SeqCst);
+        if state.free.is_empty() && state.searched != Some(epoch) {
+            self.search(state);
+            state.searched = Some(epoch);
+        }
+        state.free.pop_front()
+    }
+
+    fn search(&self, state: &mut State) {
+        let (host, volume) = (&self.host, self.volume());
+        state.heads = 0;
+        for (slot, entry) in volume.directory().iter().enumerate() {
+            let reusable = Segment::in_entry(entry).is_none_or(|segment| {
+                let (stream, end) = (segment.stream(), segment.end());
+                let opened = volume.opened(stream).load(Acquire);
+                if segment.number() >= opened {
+                    // Its writer died before it was announced, and it must not be found again.
+                    entry.store(0, Release);
+                    return true;
+                }
+                if segment.number() + 1 == opened {
+                    state.heads += 1;
+                    return false;
+                }
+                end.0 <= host.spilled(self.rank, stream).load(SeqCst)
+                    || host.discard(self.rank, stream, end, volume.discarded(stream))
+            });
+            if reusable {
+                state.free.push_back(slot);
+            }
+        }
+    }
+
+    /// Slows a sender whose receiver reads more slowly. One that is not reading is not waited for.
+    fn let_receiver_catch_up(&self, state: &mut State, segment: Segment) {
+        let StreamId::To(peer) = segment.stream() else { return };
+        let consumed = || self.host.consumed(peer, self.rank).load(Relaxed);
+        let is_far_ahead = || start_of(segment.number()).0 > consumed() + LEAD_BYTES;
+        if !is_far_ahead()
+            || std::mem::replace(&mut state.lagging, (peer, consumed())) == state.lagging
+        {
+            return;
+        }
+        for _ in (0..PAUSES_FOR_RECEIVER).take_while(|_| is_far_ahead()) {
+            std::thread::sleep(PAUSE);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Reading a stream in place, or from the spill file.
+//!
+//! A slot may be spilled and reused while it is being read. So a reader checks the slot's
+//! directory entry after each read, and reads again from the file if the entry has changed.
+
+use std::ptr::null;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU64, fence};
+
+use undying_protocol::stream::{Record, StreamId, StreamReader, WORD_BYTES, Word};
+use undying_protocol::{Position, Rank};
+
+use crate::spill::SpilledSegment;
+use crate::volume::{Segment, number_of, offset_of, start_of};
+use crate::writer::NEXT_SEGMENT;
+use crate::{Host, SEGMENT_BYTES, VolumeId};
+
+const NO_SEGMENT: u64 = u64::MAX;
+const HINTS: usize = 8;
+/// Stands in for the directory entry of a private copy, which never moves.
+static UNCHANGING: AtomicU64 = AtomicU64::new(0);
+
+pub struct Reader {
+    /// The current segment: its number, its bytes, and the entry that must still hold `expected`.
+    number: u64,
+    bytes: *const u8,
+    entry: *const AtomicU64,
+    expected: u64,
+    opened: *const AtomicU64,
+
+    host: Arc<Host>,
+    owner: Rank,
+    stream: StreamId,
+    /// Slots of recent segments, by the low bits of their numbers.
+    hints: [u32; HINTS],
+    spilled: Option<Box<SpilledSegment>>,
+}
+
+// SAFETY: the pointers are into the host's mapping or the reader's own copy, and it keeps both.
+unsafe impl Send for Reader {}
+
+impl Reader {
+    pub fn new(host: Arc<Host>, owner: Rank, stream: StreamId) -> Reader {
+        Reader {
+            number: NO_SEGMENT,
+            bytes: null(),
+            entry: &UNCHANGING,
+            expected: 0,
+            opened: host.volume(owner, VolumeId::of(stream)).opened(stream),
+            host,
+            owner,
+            stream,
+            hints: [0; HINTS],
+            spilled: None,
+        }
+    }
+
+    /// Makes the segment that holds `at` the current one. False if it has not been opened.
+    #[inline]
+    fn reach(&mut self, at: Position) -> bool {
+        let number = number_of(at);
+        // SAFETY: the word is in the host's mapping.
+        number == self.number
+            || number < unsafe { &*self.opened }.load(Acquire) && self.locate(number)
+    }
+
+    #[cold]
+    fn locate(&mut self, number: u64) -> bool {
+        let volume = self.host.volume(self.owner, VolumeId::of(self.stream));
+        let (segment, directory) = (Segment::new(self.stream, number), volume.directory());
+        let hint = |number: u64| self.hints[number as usize % HINTS] as usize;
+        let known =
+            directory.get(hint(number)).is_some_and(|entry| entry.load(Acquire) == segment.0);
+        let from = if known { hint(number) } else { hint(number.wrapping_sub(1)) };
+        if let Some(slot) = segment.find(directory, from) {
+            self.hints[number as usize % HINTS] = slot as u32;
+            (self.bytes, self.entry) = (volume.slot_address(slot), &directory[slot]);
+            self.expected = segment.0;
+        } else {
+            let copy = self.spilled.get_or_insert_with(SpilledSegment::new);
+            if let Err(reason) = copy.load(&self.host, self.owner, segment) {
+                let (owner, start) = (self.owner, start_of(number));
+                (self.host.on_loss)(&format!("the log of rank {owner} at offset {start} {reason}"));
+            }
+            (self.bytes, self.entry, self.expected) = (copy.bytes().as_ptr(), &UNCHANGING, 0);
+        }
+        self.number = number;
+        true
+    }
+
+    /// Whether what was just read from the current segment was really part of it.
+    #[inline]
+    fn confirm(&mut self) -> bool {
+        fence(Acquire);
+        // SAFETY: the entry is in the host's mapping, or static.
+        let unchanged = unsafe { &*self.entry }.load(Relaxed) == self.expected;
+        if !unchanged {
+            self.number = NO_SEGMENT;
+        }
+        unchanged
+    }
+}
+
+impl StreamReader for Reader {
+    #[inline]
+    fn record(&mut self, mut at: Position) -> Option<Record> {
+        assert!(at.0.is_multiple_of(WORD_BYTES as u64));
+        while self.reach(at) {
+            // SAFETY: the word is aligned and within the current segment.
+            let word =
+                Word(unsafe { &*self.bytes.add(offset_of(at)).cast::<AtomicU64>() }.load(Acquire));
+            match word {
+                _ if !self.confirm() => {}
+                Word(0) => return None,
+                NEXT_SEGMENT => at = start_of(number_of(at) + 1),
+                _ => return Some(Record { word, start: at }),
+            }
+        }
+        None
+    }
+
+    /// The range may span records, but not segments.
+    #[inline]
+    fn view<T>(&mut self, at: Position, size: usize, mut visit: impl FnMut(&[u8]) -> T) -> T {
+        assert!(size <= SEGMENT_BYTES - offset_of(at));
+        loop {
+            assert!(self.reach(at), "only published bytes are viewed");
+            // SAFETY: the range is within the current segment. Published bytes change only when
+            // the slot is reused, and then the result is thrown away.
+            let result =
+                visit(unsafe { std::slice::from_raw_parts(self.bytes.add(offset_of(at)), size) });
+            if self.confirm() {
+                return result;
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Appending to a stream.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use undying_protocol::Position;
+use undying_protocol::stream::{MAX_BODY, StreamId, StreamWriter, WORD_BYTES, Word};
+
+use crate::volume::{Segment, number_of, offset_of, start_of};
+use crate::{Pool, SEGMENT_BYTES};
+
+/// Ends a segment: the next record starts the next one. No record spans two.
+pub(crate) const NEXT_SEGMENT: Word = Word::inline(0x7f, 0);
+
+const _: () = assert!(MAX_BODY + 2 * WORD_BYTES <= SEGMENT_BYTES);
+
+/// The one writer of a stream. The word at the tail is always zero.
+pub struct Writer {
+    pool: Arc<Pool>,
+    stream: StreamId,
+    tail: Position,
+    /// The tail's address, or null if its segment is not open yet.
+    next: *mut u8,
+    /// Bytes from the tail to the end of its segment; 0 if that is not open.
+    room: usize,
+}
+
+// SAFETY: the pointer is into a mapping that the pool keeps alive.
+unsafe impl Send for Writer {}
+
+impl Writer {
+    /// A writer at the start of `stream`, which lies in the volume of `pool`.
+    /// If the stream may have records already, call [`StreamWriter::reopen`] first.
+    pub fn new(pool: Arc<Pool>, stream: StreamId) -> Writer {
+        Writer { pool, stream, tail: Position::START, next: null_mut(), room: 0 }
+    }
+
+    pub fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    /// The word `distance` bytes from the tail.
+    ///
+    /// # Safety
+    /// The tail's segment is open, and holds that word.
+    #[inline]
+    unsafe fn word_at(&self, distance: isize) -> &AtomicU64 {
+        // SAFETY: records are aligned to words, and the caller vouches for the range.
+        unsafe { AtomicU64::from_ptr(self.next.offset(distance).cast()) }
+    }
+
+    #[inline]
+    fn advance(&mut self, bytes: usize) {
+        self.tail = self.tail.plus(bytes);
+        self.next = self.next.wrapping_add(bytes);
+        self.room -= bytes;
+    }
+
+    fn leave_segment(&mut self) {
+        (self.tail, self.next, self.room) = (start_of(number_of(self.tail) + 1), null_mut(), 0);
+    }
+
+    #[cold]
+    fn open_next_segment(&mut self) {
+        if self.room > 0 {
+            // SAFETY: every record leaves room for one more word.
+            unsafe { self.word_at(0) }.store(NEXT_SEGMENT.0, Release);
+            self.leave_segment();
+        }
+        debug_assert_eq!(offset_of(self.tail), 0);
+        self.next = self.pool.open(Segment::new(self.stream, number_of(self.tail)));
+        self.room = SEGMENT_BYTES;
+    }
+}
+
+impl StreamWriter for Writer {
+    #[inline]
+    fn tail(&self) -> Position {
+        self.tail
+    }
+
+    fn reopen(&mut self) {
+        self.pool.forget();
+        let volume = self.pool.volume();
+        let Some(number) = volume.opened(self.stream).load(Acquire).checked_sub(1) else { return };
+        let slot = Segment::new(self.stream, number).find(volume.directory(), 0);
+        self.next = volume.slot_address(slot.expect("a stream's last segment stays in memory"));
+        (self.tail, self.room) = (start_of(number), SEGMENT_BYTES);
+        loop {
+            // SAFETY: the segment is open, and every record leaves room for one more word.
+            match Word(unsafe { self.word_at(0) }.load(Acquire)) {
+                Word(0) => return,
+                NEXT_SEGMENT => return self.leave_segment(),
+                word => self.advance(word.record_size()),
+            }
+        }
+    }
+
+    #[inline]
+    fn append(&mut self, word: Word, fill: impl FnOnce(&mut [u8])) {
+        let size = word.record_size();
+        if size + WORD_BYTES > self.room {
+            assert!(word.body_size() <= MAX_BODY);
+            self.open_next_segment();
+        }
+        // SAFETY: the record and the word after it fit in the segment, and no reader looks past
+        // the word at the tail until that is stored, last.
+        unsafe {
+            // A reused segment holds old payload, which might look like a header.
+            self.word_at(size as isize).store(0, Relaxed);
+            fill(std::slice::from_raw_parts_mut(self.next.add(WORD_BYTES), word.body_size()));
+            self.word_at(0).store(word.0, Release);
+        }
+        self.advance(size);
+    }
+
+    #[inline]
+    fn amend(&mut self, word: Word) {
+        assert!(self.room > 0 && self.room < SEGMENT_BYTES && word.body_size() == 0);
+        // SAFETY: the segment is open and not empty, as just checked.
+        unsafe { self.word_at(-(WORD_BYTES as isize)) }.store(word.0, Release);
+    }
+}

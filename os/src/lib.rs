@@ -1,0 +1,6 @@
+//! The few things that Undying needs from Linux below the standard library.
+
+pub mod arena;
+pub mod descriptor;
+pub mod lifeline;
+pub mod process;

@@ -1,0 +1,70 @@
+//! Finding, reaping and stopping the processes that we started.
+
+use std::fs;
+use std::mem::MaybeUninit;
+
+use rustix::process::{Pid, Signal, WaitOptions};
+
+/// The kernel's number for this process, even where the program is shown another.
+pub fn real_pid() -> i32 {
+    rustix::process::getpid().as_raw_nonzero().get()
+}
+
+/// Sends `SIGKILL`. A process that is already gone is no error.
+pub fn kill(pid: i32) {
+    if let Some(pid) = Pid::from_raw(pid.max(0)) {
+        let _ = rustix::process::kill_process(pid, Signal::KILL);
+    }
+}
+
+pub fn children(pid: i32) -> Vec<i32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    lists
+        .flat_map(|list| list.split_whitespace().flat_map(str::parse).collect::<Vec<_>>())
+        .collect()
+}
+
+/// `pid` and all below it, parents first.
+pub fn tree(pid: i32) -> Vec<i32> {
+    let mut found = vec![pid];
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(children(parent));
+        next += 1;
+    }
+    found
+}
+
+/// Kills and reaps everything below this process, which must be a subreaper.
+pub fn kill_descendants() {
+    loop {
+        // Parents go first, so that no wrapper sees its child die and runs on.
+        tree(real_pid()).into_iter().skip(1).for_each(kill);
+        if let Err(rustix::io::Errno::CHILD) = rustix::process::wait(WaitOptions::empty()) {
+            return;
+        }
+        while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
+    }
+}
+
+/// Gives `report` the pid and wait status of a child that has ended, and only then reaps it: if
+/// this process dies in between, the child's next parent finds it again. False if there was none.
+pub fn reap(block: bool, report: impl FnOnce(i32, i32)) -> bool {
+    let options = libc::WEXITED | libc::WNOWAIT | if block { 0 } else { libc::WNOHANG };
+    let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+    // SAFETY: `info` is writable, all zeros is a valid value of it, and `waitid` fills in the
+    // fields of a child's signal or leaves them zero.
+    let (pid, code, status) = unsafe {
+        libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), options);
+        let info = info.assume_init();
+        (info.si_pid(), info.si_code, info.si_status())
+    };
+    if pid == 0 {
+        return false;
+    }
+    report(pid, if code == libc::CLD_EXITED { status << 8 } else { status });
+    let _ = rustix::process::waitpid(Pid::from_raw(pid), WaitOptions::empty());
+    true
+}

@@ -1,0 +1,141 @@
+//! A process's attachment to the job that it runs in: the log, and a line to the launcher.
+//!
+//! Nothing is inherited but one environment variable, which names the agent's descriptor of the
+//! host's memory. Everything else is reopened through `/proc`.
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod reports;
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use rustix::fs::OFlags;
+use undying_log::{AttachError, Board, Host, Orders, Role, Signals};
+use undying_os::{descriptor, lifeline};
+use undying_protocol::control::{Marks, OnDivergence, Report, Settings};
+use undying_protocol::{Divergence, Rank};
+
+pub use address::{Address, VARIABLE};
+pub use reports::{Reports, report};
+
+pub struct Tether {
+    pub rank: Rank,
+    pub host: Arc<Host>,
+    /// True while the main thread is known to have sent more, or polled more, in an earlier life.
+    pub messages_replaying: AtomicBool,
+    lifeline: Mutex<Option<OwnedFd>>,
+    /// Answers carry no name, so one thread asks at a time.
+    asking: Mutex<()>,
+}
+
+static TETHER: OnceLock<Result<Option<Tether>, AttachError>> = OnceLock::new();
+
+/// Attaches on first use. `Ok(None)` outside a job.
+pub fn attach() -> Result<Option<&'static Tether>, &'static AttachError> {
+    let attach = || Address::from_environment().map(Tether::new).transpose();
+    TETHER.get_or_init(attach).as_ref().map(Option::as_ref)
+}
+
+/// This process's tether, if it runs in a job.
+pub fn get() -> Option<&'static Tether> {
+    attach().ok().flatten()
+}
+
+impl Tether {
+    fn new(address: Address) -> Result<Tether, AttachError> {
+        let mut host = address.attach(Role::Rank(address.rank))?;
+        host.on_loss = |reason| get().expect("only the tether's host calls this").abort(1, reason);
+        let tether = Tether {
+            rank: address.rank,
+            host: Arc::new(host),
+            messages_replaying: AtomicBool::new(false),
+            lifeline: Mutex::new(None),
+            asking: Mutex::new(()),
+        };
+        tether.arm_lifeline()?;
+        Ok(tether)
+    }
+
+    /// Makes this process die with the agent. A fork must do so again for itself.
+    pub fn arm_lifeline(&self) -> std::io::Result<()> {
+        let mut held = self.lifeline.lock().unwrap_or_else(PoisonError::into_inner);
+        *held = None;
+        let pipe =
+            self.host.reopen(self.host.descriptors.lifeline, OFlags::RDONLY | OFlags::NONBLOCK)?;
+        lifeline::arm(held.insert(descriptor::move_high(pipe)))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.host.settings
+    }
+
+    pub fn board(&self) -> &Board {
+        self.host.board(self.rank)
+    }
+
+    pub fn orders(&self) -> &Orders {
+        self.host.orders(self.rank)
+    }
+
+    pub fn signals(&self) -> &Signals {
+        self.host.signals(self.rank)
+    }
+
+    pub fn report(&self, message: Report) {
+        report(&self.host, self.rank, message);
+    }
+
+    /// Tells the user something, once per job however many ranks say it.
+    pub fn notice(&self, text: impl Into<String>) {
+        self.report(Report::Notice(text.into()));
+    }
+
+    /// Sleeps until the agent's orders give `ready` a result.
+    pub fn await_orders<T>(&self, mut ready: impl FnMut(&Orders) -> Option<T>) -> T {
+        let bell = &self.signals().orders;
+        loop {
+            let armed = bell.arm();
+            match ready(self.orders()) {
+                Some(result) => return result,
+                None => bell.sleep(armed, None),
+            }
+        }
+    }
+
+    /// Reports, and waits for the answer.
+    pub fn ask(&self, question: Report) -> Marks {
+        let _turn = self.asking.lock().unwrap_or_else(PoisonError::into_inner);
+        let before = self.orders().answers.load(Acquire);
+        self.report(question);
+        self.await_orders(|orders| (orders.answers.load(Acquire) != before).then(|| orders.marks()))
+    }
+
+    /// How far the rank has got in its standard streams.
+    pub fn mark_streams(&self) -> Marks {
+        self.ask(Report::MarkStreams)
+    }
+
+    pub fn seek_streams(&self, marks: Marks) {
+        self.ask(Report::SeekStreams(marks));
+    }
+
+    /// Returns only if the user chose to go on after such a divergence.
+    pub fn diverged(&self, divergence: Divergence) {
+        static TOLD: AtomicBool = AtomicBool::new(false);
+        let tolerated =
+            divergence.content_only && self.settings().on_divergence == OnDivergence::Continue;
+        if !(tolerated && TOLD.swap(true, Relaxed)) {
+            self.ask(Report::Diverged(divergence));
+        }
+    }
+
+    /// Ends the whole job with `code`.
+    pub fn abort(&self, code: i32, reason: &str) -> ! {
+        self.report(Report::Abort { code, reason: reason.to_owned() });
+        self.await_orders(|_| None)
+    }
+}
