@@ -126,6 +126,8 @@ pub enum Seat {
 pub struct Board {
     /// The most program-ordered messages that any incarnation has sent. It may lag by one.
     pub sends: AtomicU64,
+    /// The most messages that any incarnation is known to have received.
+    pub receives: AtomicU64,
     started: AtomicU64,
     seat: AtomicU32,
     /// Names the command whose record is in the journal; 0 if none is.
@@ -136,12 +138,18 @@ pub struct Board {
     pub recovering: AtomicBool,
     /// The rank did something, since its last snapshot, that a replay cannot repeat.
     pub unreplayable: AtomicBool,
+    /// The process that stands in for the rank under a wrapper, or 0.
+    pub stub: AtomicI32,
+    /// The rank is sending itself a signal: if it dies now, nobody killed it.
+    pub self_inflicted: AtomicBool,
+    /// How many snapshots the rank has taken, or has been asked for and declined.
+    pub snapshot_rounds: AtomicU64,
     /// How long the daemon waits before it asks for the next snapshot, in ms; 0 for never.
     pub snapshot_interval: AtomicU64,
 }
 
 impl Board {
-    /// The process that began the latest incarnation: the rank, or its outermost wrapper.
+    /// The process that began the latest incarnation: the rank, or until it has a stub, its wrapper.
     pub fn started(&self) -> Start {
         Start::unpack(self.started.load(SeqCst))
     }
@@ -151,6 +159,11 @@ impl Board {
         let later =
             |old| (Start::unpack(old).incarnation < start.incarnation).then_some(start.pack());
         self.started.fetch_update(SeqCst, SeqCst, later).is_ok()
+    }
+
+    /// Names the fork that goes on as the current incarnation, when a stub stays behind.
+    pub fn replace_start(&self, pid: i32) {
+        self.started.store(Start { pid, ..self.started() }.pack(), SeqCst);
     }
 
     pub fn seat(&self) -> Seat {

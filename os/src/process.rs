@@ -68,3 +68,21 @@ pub fn reap(block: bool, report: impl FnOnce(i32, i32)) -> bool {
     let _ = rustix::process::waitpid(Pid::from_raw(pid), WaitOptions::empty());
     true
 }
+
+/// Exits without running the program's exit handlers or flushing its buffers.
+pub fn exit_now(code: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(code) }
+}
+
+/// Turns address randomisation off for what this process executes next. Where a container
+/// forbids that, a replay that depends on addresses is caught as a divergence.
+pub fn fix_addresses() {
+    // SAFETY: `personality` touches no memory. All ones asks for the current value.
+    unsafe { libc::personality((libc::personality(0xffff_ffff) | libc::ADDR_NO_RANDOMIZE) as _) };
+}
+
+/// Makes orphans below this process its children.
+pub fn adopt_orphans() -> std::io::Result<()> {
+    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
+}

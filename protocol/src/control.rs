@@ -1,5 +1,6 @@
 //! What the launcher, the daemons and the ranks tell one another.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use bincode::Options;
@@ -8,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Divergence, Rank};
 
-/// The most that an encoded control message may take.
-pub const MAX_ENCODED: u64 = 64 << 10;
+/// The most that an encoded control message may take. It is above Linux's limit on a command line.
+pub const MAX_ENCODED: u64 = 16 << 20;
 
 pub fn encode(message: &impl Serialize) -> bincode::Result<Vec<u8>> {
     bincode::options().with_limit(MAX_ENCODED).serialize(message)
@@ -86,6 +87,8 @@ pub enum Report {
     Stub {
         pid: i32,
     },
+    /// The stub could not fork the rank, and is to start it from `main`.
+    StartAfresh,
     /// *Asked.* This process is now the rank: it is in `MPI_Init`, or is a snapshot that woke.
     Joined {
         pid: i32,
@@ -104,6 +107,8 @@ pub enum Report {
     },
     /// *Asked*, and answered only if the rank is to go on.
     Diverged(Divergence),
+    /// *Asked*, and never answered: part of the log is gone, for this reason.
+    LogLost(String),
     /// *Asked.* The rank has sent the message at which a fault is to be injected.
     Tripped,
     /// *Asked.* The answer holds the rank's marks.
@@ -116,6 +121,17 @@ pub enum Report {
     },
     /// Something that the user should hear, once per job.
     Notice(String),
+}
+
+/// The user's command, as a daemon gets it on its standard input.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Launch {
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    /// Added to the daemon's own environment.
+    pub environment: Vec<(OsString, OsString)>,
+    /// The soft limit on open files that the launcher was started with.
+    pub open_files: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

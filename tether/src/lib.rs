@@ -3,10 +3,9 @@
 //! Nothing is inherited but one environment variable, which names the agent's descriptor of the
 //! host's memory. Everything else is reopened through `/proc`.
 
-#![forbid(unsafe_code)]
-
 mod address;
 mod reports;
+mod start;
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
@@ -21,6 +20,7 @@ use undying_protocol::{Divergence, Rank};
 
 pub use address::{Address, VARIABLE};
 pub use reports::{Reports, report};
+pub use start::start_incarnation;
 
 pub struct Tether {
     pub rank: Rank,
@@ -48,7 +48,11 @@ pub fn get() -> Option<&'static Tether> {
 impl Tether {
     fn new(address: Address) -> Result<Tether, AttachError> {
         let mut host = address.attach(Role::Rank(address.rank))?;
-        host.on_loss = |reason| get().expect("only the tether's host calls this").abort(1, reason);
+        host.on_loss = |reason| {
+            let tether = get().expect("only the tether's host calls this");
+            tether.report(Report::LogLost(reason.to_owned()));
+            tether.await_orders(|_| None)
+        };
         let tether = Tether {
             rank: address.rank,
             host: Arc::new(host),

@@ -23,6 +23,7 @@ fn shorten(text: &mut String) {
 pub fn report(host: &Host, rank: Rank, mut report: Report) {
     match &mut report {
         Report::Notice(text)
+        | Report::LogLost(text)
         | Report::Abort { reason: text, .. }
         | Report::SpawnFailed { reason: text } => {
             shorten(text);

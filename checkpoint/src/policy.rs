@@ -1,0 +1,77 @@
+//! When to take the next snapshot: once the time that a kill would lose, or the log that is being
+//! kept, is worth what a snapshot has been measured to cost.
+
+use std::time::Duration;
+
+/// A kill of a small rank loses at most this much, whatever the snapshots cost.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1250);
+const SMALL_RANK_BYTES: u64 = 128 << 20;
+/// Larger ranks run this many times as long as their snapshots take.
+const TIME_PER_COST: u32 = 100;
+/// Not even a full log makes a rank spend more than one part in this many on snapshots.
+const GAP_PER_COST: u32 = 5;
+/// A fork costs about as much as copying this many bytes a second of it through the log, times ten.
+const LAP_BYTES_PER_SECOND: f64 = 50e9;
+const SHORTEST_LAP: u64 = 64 << 20;
+/// Copy-on-write, and freeing the old copy.
+const SECONDS_PER_REWRITTEN_BYTE: f64 = 1e-9;
+
+/// What is known of a rank's snapshots.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    /// How long the rank stood still for the last one.
+    pub pause: Duration,
+    pub private_bytes: u64,
+    /// What the rank wrote between the last two, or all its memory until that is known.
+    pub rewritten_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Schedule {
+    /// The next snapshot is due after this long, or after this much traffic,
+    pub interval: Duration,
+    pub lap_bytes: u64,
+    /// but no sooner than this.
+    pub gap: Duration,
+}
+
+pub fn schedule(cost: Cost, log_memory: u64) -> Schedule {
+    let total = cost.pause
+        + Duration::from_secs_f64(cost.rewritten_bytes as f64 * SECONDS_PER_REWRITTEN_BYTE);
+    let interval = match cost.private_bytes {
+        ..=SMALL_RANK_BYTES => SHORTEST_INTERVAL,
+        _ => SHORTEST_INTERVAL.max(total * TIME_PER_COST),
+    };
+    let lap = (total.as_secs_f64() * LAP_BYTES_PER_SECOND) as u64;
+    Schedule {
+        interval,
+        lap_bytes: lap.max(SHORTEST_LAP).min(log_memory / 2),
+        gap: total * GAP_PER_COST,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rewriting(bytes: u64) -> Cost {
+        Cost { pause: Duration::from_micros(400), private_bytes: bytes, rewritten_bytes: bytes }
+    }
+
+    #[test]
+    fn a_small_rank_loses_little_time() {
+        assert_eq!(schedule(rewriting(100 << 20), 1 << 30).interval, SHORTEST_INTERVAL);
+    }
+
+    #[test]
+    fn a_large_rank_spends_a_hundredth_of_its_time() {
+        assert_eq!(schedule(rewriting(1_000_000_000), 1 << 30).interval.as_secs(), 100);
+    }
+
+    #[test]
+    fn the_lap_grows_with_the_cost_and_stays_within_the_budget() {
+        assert_eq!(schedule(rewriting(100 << 10), 1 << 30).lap_bytes, SHORTEST_LAP);
+        assert!(schedule(rewriting(4 << 20), 1 << 30).lap_bytes > 2 * SHORTEST_LAP);
+        assert_eq!(schedule(rewriting(1 << 30), 1 << 30).lap_bytes, 1 << 29);
+    }
+}
