@@ -1,0 +1,39 @@
+//! What the layers above message passing keep behind the session's lock.
+
+use slab::Slab;
+
+use crate::collective::Workspace;
+use crate::communicator::Repeats;
+use crate::request::{Request, RequestId};
+use crate::session::Endpoint;
+
+#[derive(Default)]
+pub struct Objects {
+    /// A slot is freed only by a call of the program's, so identifiers do not depend on timing.
+    pub(crate) requests: Slab<Request>,
+    /// The collectives that still have messages to send or receive.
+    pub(crate) running: Vec<RequestId>,
+    #[expect(clippy::vec_box, reason = "a workspace moves in and out on every collective")]
+    pub(crate) workspaces: Vec<Box<Workspace>>,
+    /// Counts the communicators made without a parent.
+    pub(crate) creations: Repeats,
+}
+
+// SAFETY: the reference counts inside, and every clone of them, are touched only under the lock.
+unsafe impl Send for Objects {}
+
+impl Objects {
+    /// Advances the nonblocking collectives, and says whether any moved.
+    #[inline]
+    pub fn progress(&mut self, endpoint: &mut Endpoint) -> bool {
+        let mut progressed = false;
+        if !self.running.is_empty() {
+            self.running.retain(|id| {
+                let execution = self.requests[id.0].execution();
+                progressed |= execution.advance(endpoint);
+                !execution.is_ready()
+            });
+        }
+        progressed
+    }
+}

@@ -1,0 +1,87 @@
+//! Reduction operations.
+
+mod kernels;
+mod soft;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+
+use crate::datatype::{Data, Datatype};
+use crate::session::Guard;
+use crate::{Result, error};
+use kernels::Kernel;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Predefined {
+    Max,
+    Min,
+    Sum,
+    Product,
+    LogicalAnd,
+    BitAnd,
+    LogicalOr,
+    BitOr,
+    LogicalXor,
+    BitXor,
+    MinLocation,
+    MaxLocation,
+    Replace,
+    Keep,
+}
+
+/// The program's own operation.
+pub trait UserOperation {
+    fn is_commutative(&self) -> bool;
+
+    /// `right = left ∘ right`. It must release the lock while the program's code runs.
+    fn combine(&self, guard: &mut Guard, left: &Data, right: &Data);
+}
+
+/// An operation, bound to the datatype that it will be applied to.
+#[derive(Clone)]
+pub enum Operation {
+    Builtin(Builtin),
+    User(Rc<dyn UserOperation>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Builtin(Kernel);
+
+impl Builtin {
+    /// Any datatype that holds one kind of element will do, not only a predefined one.
+    #[inline]
+    pub fn new(operation: Predefined, datatype: &Datatype) -> Result<Builtin> {
+        let kernel = datatype.element().and_then(|element| kernels::find(operation, element));
+        kernel
+            .map(Builtin)
+            .ok_or_else(|| error!(Op, "op ({operation:?}) is not defined on datatype"))
+    }
+
+    /// `right = left ∘ right`. Both must have the datatype that this was made for.
+    pub(crate) fn combine(self, left: &Data, right: &Data) {
+        assert_eq!(left.count(), right.count());
+        // SAFETY: both sides describe valid memory with the same layout, and the kernel was chosen
+        // for the elements in it.
+        right.datatype().element_rows(right.count(), |at, count| unsafe {
+            self.0(left.origin().wrapping_offset(at), right.origin().wrapping_offset(at), count)
+        });
+    }
+}
+
+impl Operation {
+    pub fn is_commutative(&self) -> bool {
+        match self {
+            Operation::Builtin(_) => true,
+            Operation::User(user) => user.is_commutative(),
+        }
+    }
+
+    /// `right = left ∘ right`.
+    pub fn combine(&self, guard: &mut Guard, left: &Data, right: &Data) {
+        match self {
+            Operation::Builtin(builtin) => builtin.combine(left, right),
+            Operation::User(user) => user.combine(guard, left, right),
+        }
+    }
+}
