@@ -78,15 +78,43 @@ impl Reader {
             (self.bytes, self.entry) = (volume.slot_address(slot), &directory[slot]);
             self.expected = segment.0;
         } else {
-            let copy = self.spilled.get_or_insert_with(SpilledSegment::new);
-            if let Err(reason) = copy.load(&self.host, self.owner, segment) {
-                let (owner, start) = (self.owner, start_of(number));
-                (self.host.on_loss)(&format!("the log of rank {owner} at offset {start} {reason}"));
-            }
-            (self.bytes, self.entry, self.expected) = (copy.bytes().as_ptr(), &UNCHANGING, 0);
+            self.load_spilled(number);
         }
         self.number = number;
         true
+    }
+
+    #[cold]
+    fn load_spilled(&mut self, number: u64) {
+        let copy = self.spilled.get_or_insert_with(SpilledSegment::new);
+        if let Err(reason) = copy.load(&self.host, self.owner, Segment::new(self.stream, number)) {
+            let (owner, start) = (self.owner, start_of(number));
+            (self.host.on_loss)(&format!("the log of rank {owner} at offset {start} {reason}"));
+        }
+        (self.bytes, self.entry, self.expected) = (copy.bytes().as_ptr(), &UNCHANGING, 0);
+    }
+
+    /// Whether the stream's writer has begun. Unlike a read at the start, it survives trimming.
+    pub fn has_begun(&self) -> bool {
+        // SAFETY: the word is in the host's mapping.
+        unsafe { &*self.opened }.load(Acquire) > 0
+    }
+
+    /// Like [`StreamReader::view`], for a visit that cannot be taken back, such as a write to a
+    /// socket. `None` if the bytes were spilled and overwritten during it. That never happens to
+    /// the owner's daemon, which does the spilling.
+    pub fn view_once<T>(
+        &mut self,
+        at: Position,
+        size: usize,
+        visit: impl FnOnce(&[u8]) -> T,
+    ) -> Option<T> {
+        let is_spilled = at.0 < self.host.spilled(self.owner, self.stream).load(Acquire);
+        if self.reach(at) && is_spilled && self.expected != 0 {
+            self.load_spilled(self.number);
+        }
+        let mut visit = Some(visit);
+        self.view(at, size, |bytes| visit.take().map(|visit| visit(bytes)))
     }
 
     /// Whether what was just read from the current segment was really part of it.

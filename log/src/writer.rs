@@ -62,13 +62,29 @@ impl Writer {
         (self.tail, self.next, self.room) = (start_of(number_of(self.tail) + 1), null_mut(), 0);
     }
 
-    #[cold]
-    fn open_next_segment(&mut self) {
+    fn close_segment(&mut self) {
         if self.room > 0 {
             // SAFETY: every record leaves room for one more word.
             unsafe { self.word_at(0) }.store(NEXT_SEGMENT.0, Release);
             self.leave_segment();
         }
+    }
+
+    /// Makes the next `size` bytes of records land at `start`, as in the stream that this one
+    /// copies. False if no writer could have put them there.
+    ///
+    /// Sizes alone do not decide it: a writer may close a segment and die, and its successor may
+    /// go on with a record that would have fitted.
+    pub fn place_at(&mut self, start: Position, size: usize) -> bool {
+        if start == start_of(number_of(self.tail) + 1) {
+            self.close_segment();
+        }
+        start == self.tail && offset_of(start) + size + WORD_BYTES <= SEGMENT_BYTES
+    }
+
+    #[cold]
+    fn open_next_segment(&mut self) {
+        self.close_segment();
         debug_assert_eq!(offset_of(self.tail), 0);
         self.next = self.pool.open(Segment::new(self.stream, number_of(self.tail)));
         self.room = SEGMENT_BYTES;

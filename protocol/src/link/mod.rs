@@ -1,0 +1,39 @@
+//! A link copies a stream from one daemon to another, in each direction, over one connection.
+//!
+//! [`Link`] says when to connect and which connection to keep, a [`Handshake`] opens each
+//! connection, and frames follow. Nothing is acknowledged: a new connection starts with how far
+//! each side has received, and the other replays its log from there.
+
+mod frame;
+mod handshake;
+mod reconnect;
+
+pub use frame::{Deframer, Frame, FrameHeader, HEADER_BYTES, MAX_FRAME_BYTES};
+pub use handshake::{Credentials, Handshake, Nonce, Proven, Side};
+pub use reconnect::Link;
+
+/// Why a connection is closed. Nothing else is harmed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LinkError {
+    #[error("the peer does not speak this version of the protocol")]
+    Foreign,
+    #[error("the connection is between other ranks")]
+    Misdirected,
+    #[error("the peer does not know the job's secret")]
+    WrongSecret,
+    #[error("the peer has been replaced by a later incarnation")]
+    Stale,
+    #[error("both sides connected at once, and the other connection is kept")]
+    Crossed,
+    #[error("a frame was damaged on its way")]
+    Damaged,
+    #[error("a frame does not continue the stream")]
+    OutOfPlace,
+}
+
+/// Takes the next fixed-size field off a message whose size is known to hold it.
+fn field<const N: usize>(bytes: &mut &[u8]) -> [u8; N] {
+    let (field, rest) = bytes.split_first_chunk().expect("the message holds all of its fields");
+    *bytes = rest;
+    *field
+}

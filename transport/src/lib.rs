@@ -1,0 +1,13 @@
+//! Sockets and flit vectors: copying each rank's outgoing streams into its peers' inboxes.
+//!
+//! All that is kept here can be rebuilt from the log, so the process may die at any instruction.
+
+#![forbid(unsafe_code)]
+
+mod connection;
+mod inbox;
+mod links;
+mod outbox;
+mod socket;
+
+pub use links::Links;
