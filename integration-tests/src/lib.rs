@@ -1,0 +1,45 @@
+//! A harness for running real jobs, killing parts of them, and checking what they leave.
+//!
+//! ```no_run
+//! use undying_integration_tests::{Run, program};
+//!
+//! let run = Run::new(4, program("rounds.c")).arg("100");
+//! let clean = run.clone().succeed();
+//! let killed = run.kill("rank:1@msg:50").succeed();
+//! killed.assert_same_lines(&clean);
+//! assert_eq!(killed.restarted_ranks(), [1]);
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod job;
+mod outcome;
+pub mod peers;
+mod processes;
+mod programs;
+mod run;
+
+pub use job::Job;
+pub use outcome::Outcome;
+pub use processes::Process;
+pub use programs::{installed, lammps, program, program_built_by, python, root, source, undying};
+pub use run::{Run, Transport};
+pub use rustix::process::Signal;
+
+/// Makes `NAME::shared_memory` and `NAME::tcp` tests of each `fn NAME(transport: Transport)`.
+#[macro_export]
+macro_rules! on_both_transports {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[test]
+            fn shared_memory() {
+                super::$name($crate::Transport::SharedMemory);
+            }
+
+            #[test]
+            fn tcp() {
+                super::$name($crate::Transport::Tcp);
+            }
+        }
+    )*};
+}
