@@ -87,6 +87,18 @@ impl Outcome {
         self.assert_lines("stdout, sorted,", &found, &wanted);
     }
 
+    /// The same lines on stdout, and those that start with `rank N ` in the same order for each N.
+    #[track_caller]
+    pub fn assert_same_lines_by_rank(&self, expected: &Outcome, ranks: u32) {
+        for prefix in (0..ranks).map(|rank| format!("rank {rank} ")) {
+            let [found, wanted] = [self, expected].map(|outcome| {
+                outcome.stdout.lines().filter(|line| line.starts_with(&prefix)).collect::<Vec<_>>()
+            });
+            self.assert_lines(&format!("{prefix}of stdout"), &found, &wanted);
+        }
+        self.assert_same_lines(expected);
+    }
+
     /// Shows the first difference between two lists of lines.
     #[track_caller]
     pub fn assert_lines(&self, what: &str, found: &[&str], wanted: &[&str]) {

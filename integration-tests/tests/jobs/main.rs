@@ -1,1 +1,11 @@
 //! Whole jobs, as a user runs them. They share one binary so that linking stays cheap.
+
+mod endings;
+mod kills;
+mod lammps;
+mod netpipe;
+mod output;
+mod privacy;
+mod rounds;
+mod usage;
+mod wrappers;

@@ -1,0 +1,39 @@
+//! A command that cannot work gets one clear line.
+
+use undying_integration_tests::{Run, program, source, undying};
+
+#[track_caller]
+fn assert_refused(run: Run, words: &[&str]) {
+    let outcome = run.finish();
+    assert!(outcome.status.code().is_some_and(|code| code != 0), "{outcome}");
+    assert!(outcome.stdout.is_empty() && outcome.stderr.lines().count() == 1, "{outcome}");
+    outcome.assert_says(words);
+}
+
+#[test]
+fn a_missing_program() {
+    assert_refused(Run::new(4, "./no-such-program"), &["no-such-program"]);
+    assert_refused(Run::new(4, "no-such-program"), &["no-such-program"]);
+    assert_refused(Run::new(4, "./notes").file("notes", "not a program"), &["notes"]);
+}
+
+#[test]
+fn a_bad_flag() {
+    let run = |words: &[&str]| Run::new(2, program("rounds.c")).options(words).arg("1");
+    assert_refused(run(&["--no-such-flag"]), &["--no-such-flag"]);
+    assert_refused(run(&["--transport", "pigeon"]), &["pigeon"]);
+    assert_refused(run(&["--kill", "rank:1"]), &["rank:1"]);
+    assert_refused(run(&["--kill", "rank:1@soon"]), &["soon"]);
+    assert_refused(run(&["--kill", "rank:2@1s"]), &["rank", "2"]);
+    assert_refused(run(&["--log-memory", "plenty"]), &["plenty"]);
+    assert_refused(Run::new(0, program("rounds.c")), &["0"]);
+    assert_refused(Run::bare(undying()).args(["run", "-n", "2"]), &["PROG"]);
+}
+
+#[test]
+fn a_program_linked_to_another_mpis_abi() {
+    let script = r#"cc -shared -fPIC -DLIBRARY -Wl,-soname,libmpi.so.40 -o libmpi.so.40 "$0" &&
+        cc -o foreign "$0" ./libmpi.so.40 "-Wl,-rpath,$PWD""#;
+    let built = Run::bare("sh").args(["-c", script]).arg(source("foreign_abi.c")).succeed();
+    assert_refused(Run::new(4, built.path("foreign")), &["foreign", "Open MPI"]);
+}
