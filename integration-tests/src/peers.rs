@@ -6,30 +6,29 @@ use std::sync::LazyLock;
 
 use crate::Run;
 
-const UNSHARE: [&str; 3] = ["--user", "--map-root-user", "--net"];
-const RAISE_LOOPBACK: &str = r#"PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@""#;
+/// Keeps an MPICH's `mpiexec` on this host's loopback.
+pub const HYDRA_OPTIONS: [&str; 6] = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"];
 
-/// A launcher in a network namespace that has only loopback, if the system lets us make one.
-/// Other MPIs listen on every interface that they find.
-pub fn isolated(launcher: impl AsRef<OsStr>) -> Run {
+/// The words that put a command in a network namespace that has only loopback, since other MPIs
+/// listen on every interface that they find. Just `env` if the system does not let us make one.
+pub fn isolation() -> &'static [&'static str] {
+    const RAISE_LOOPBACK: &str = r#"PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@""#;
+    const UNSHARE: [&str; 7] =
+        ["unshare", "--map-root-user", "--net", "sh", "-c", RAISE_LOOPBACK, "sh"];
     static ALLOWED: LazyLock<bool> = LazyLock::new(|| {
-        let trial = Command::new("unshare").args(UNSHARE).arg("true").output();
+        let trial = Command::new(UNSHARE[0]).args(&UNSHARE[1..]).arg("true").output();
         trial.is_ok_and(|output| output.status.success())
     });
-    if !*ALLOWED {
-        return Run::bare(launcher);
-    }
-    Run::bare("unshare")
-        .options(UNSHARE)
-        .options(["sh", "-c", RAISE_LOOPBACK, "sh"])
-        .option(launcher)
+    if *ALLOWED { &UNSHARE } else { &["env"] }
 }
 
-/// A job under an MPICH's `mpiexec`, on shared memory.
-pub fn mpich(mpiexec: impl AsRef<OsStr>, ranks: u32, program: impl AsRef<OsStr>) -> Run {
-    isolated(mpiexec)
+/// A job under Debian's MPICH, on shared memory.
+pub fn mpich(ranks: u32, program: impl AsRef<OsStr>) -> Run {
+    Run::bare(isolation()[0])
+        .options(&isolation()[1..])
+        .option("mpiexec.mpich")
+        .options(HYDRA_OPTIONS)
+        .options(["-n", &ranks.to_string()])
         .env("UCX_TLS", "self,sm")
-        .options(["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-n"])
-        .option(ranks.to_string())
         .arg(program)
 }

@@ -27,7 +27,7 @@ on_both_transports!(
 fn without_faults_any_number_of_ranks_gets_mpichs_answer(transport: Transport) {
     let binary = program_built_by(&["mpicc.mpich"], "rounds.c");
     for ranks in [1, 3, 4] {
-        let reference = peers::mpich("mpiexec.mpich", ranks, &binary).arg("12").succeed();
+        let reference = peers::mpich(ranks, &binary).arg("12").succeed();
         let outcome = Run::new(ranks, &binary).transport(transport).arg("12").succeed();
         outcome.assert_same_lines_by_rank(&reference, ranks);
         assert_eq!(outcome.stderr, "");

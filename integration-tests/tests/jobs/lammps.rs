@@ -61,7 +61,7 @@ fn assert_same_numbers(outcome: &Outcome, reference: &Outcome) {
 
 #[test]
 fn without_faults_its_numbers_are_mpichs() {
-    let mpich = peers::mpich("mpiexec.mpich", RANKS, lammps());
+    let mpich = peers::mpich(RANKS, lammps());
     let mpich = mpich.env("LD_LIBRARY_PATH", installed("debian-mpich"));
     let [reference, outcome] =
         [mpich, Run::new(RANKS, lammps())].map(|run| from_file(run, &[RUN, RUN]).succeed());
