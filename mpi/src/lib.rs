@@ -10,6 +10,7 @@ mod call;
 mod callback;
 mod calls;
 mod entry;
+mod interpose;
 mod predefined;
 mod state;
 mod table;

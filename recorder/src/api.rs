@@ -1,0 +1,170 @@
+//! What the rest of the runtime calls.
+//!
+//! A Rust program has this crate linked in, and the preloaded library has it too. A process can have
+//! only one recorder, and the library's has been at work since before `main`. So every call goes
+//! through a table of entry points, which is the library's if that is loaded.
+
+use std::ffi::{CStr, c_char};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
+
+use undying_protocol::Position;
+
+use crate::thread::{Inside, ThreadState};
+use crate::{clock, cpu, job, journal, seat, snapshot, state, thread, threads};
+
+/// The library exports its table under this name. The number changes with the table's layout.
+const EXPORTED_AS: &CStr = c"undying_recorder_1";
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct EntryPoints {
+    thread_state_offset: extern "C" fn() -> isize,
+    start: extern "C" fn(),
+    claim: extern "C" fn(regenerating: &'static AtomicBool),
+    is_replaying: extern "C" fn() -> bool,
+    monotonic_nanoseconds: extern "C" fn() -> i64,
+    has_own_threads: extern "C" fn() -> bool,
+    want_snapshot_after: extern "C" fn(bytes: u64),
+    /// Returns null, or the reason for refusing.
+    prepare_snapshot: extern "C" fn(position: &mut u64) -> *const c_char,
+    wake: extern "C" fn(position: u64),
+    rearm_after_fork: extern "C" fn(),
+}
+
+macro_rules! entry_point {
+    (($($name:ident: $type:ty),*) $(-> $result:ty)? $body:block) => {{
+        extern "C" fn entry_point($($name: $type),*) $(-> $result)? $body
+        entry_point
+    }};
+}
+
+pub const ENTRY_POINTS: EntryPoints = EntryPoints {
+    thread_state_offset: entry_point!(() -> isize { cpu::thread_state_offset() }),
+    start: entry_point!(() { seat::start() }),
+    claim: entry_point!((regenerating: &'static AtomicBool) { seat::claim(regenerating) }),
+    is_replaying: entry_point!(() -> bool { journal::is_replaying() }),
+    monotonic_nanoseconds: entry_point!(() -> i64 {
+        let _inside = thread::enter();
+        clock::read_for_program(libc::CLOCK_MONOTONIC)
+    }),
+    has_own_threads: entry_point!(() -> bool { threads::has_own_threads() }),
+    want_snapshot_after: entry_point!((bytes: u64) {
+        let _inside = thread::enter();
+        state::with(|recorder| recorder.journal.pool().want_snapshot_after(bytes));
+    }),
+    prepare_snapshot: entry_point!((position: &mut u64) -> *const c_char {
+        snapshot::prepare().map(|at| *position = at.0).err().map_or(std::ptr::null(), CStr::as_ptr)
+    }),
+    wake: entry_point!((position: u64) { snapshot::wake(Position(position)) }),
+    rearm_after_fork: entry_point!(() { snapshot::rearm() }),
+};
+
+#[inline]
+fn recorder() -> &'static EntryPoints {
+    static IN_USE: OnceLock<EntryPoints> = OnceLock::new();
+    IN_USE.get_or_init(|| {
+        // SAFETY: a symbol of this name is a table of this layout, in a library that is never unloaded.
+        let exported = unsafe {
+            libc::dlsym(libc::RTLD_DEFAULT, EXPORTED_AS.as_ptr()).cast::<EntryPoints>().as_ref()
+        };
+        *exported.unwrap_or(&ENTRY_POINTS)
+    })
+}
+
+#[inline(always)]
+fn thread_state() -> &'static ThreadState {
+    static OFFSET: AtomicIsize = AtomicIsize::new(0);
+
+    #[cold]
+    fn find_offset() -> isize {
+        let offset = (recorder().thread_state_offset)();
+        OFFSET.store(offset, Relaxed);
+        offset
+    }
+
+    let offset = OFFSET.load(Relaxed);
+    // SAFETY: the offset is from the recorder in use.
+    unsafe { cpu::thread_state_at(if offset == 0 { find_offset() } else { offset }) }
+}
+
+/// Until the guard is dropped, this thread's system calls and clock reads are neither trapped nor logged.
+#[inline(always)]
+pub fn enter() -> Inside {
+    Inside::switch(thread_state(), ThreadState::INSIDE)
+}
+
+/// Runs one of the program's callbacks from within our code, recorded like the rest of the program.
+/// The callback must run at the same point in every replay.
+#[inline]
+pub fn as_program<T>(callback: impl FnOnce() -> T) -> T {
+    let _outside = Inside::switch(thread_state(), ThreadState::OUTSIDE);
+    callback()
+}
+
+/// Starts to record, or to replay, if this process may be a rank. Only the first call does anything.
+pub fn start() {
+    (recorder().start)();
+}
+
+/// Makes this process's record the rank's. Call it in `MPI_Init`, with the seat taken.
+pub fn claim() {
+    let _inside = enter();
+    if undying_tether::get().is_some() {
+        (recorder().claim)(&job::tether().messages_replaying);
+    }
+}
+
+/// Whether the journal holds more of what an earlier life did.
+#[inline]
+pub fn is_replaying() -> bool {
+    (recorder().is_replaying)()
+}
+
+/// The monotonic clock in seconds, logged like a read of the program's own.
+#[inline]
+pub fn wtime() -> f64 {
+    (recorder().monotonic_nanoseconds)() as f64 / clock::NANOSECONDS as f64
+}
+
+/// Whether a fork would lose a thread that the program needs.
+pub fn has_own_threads() -> bool {
+    (recorder().has_own_threads)()
+}
+
+/// Asks for a snapshot once the journal has grown by this much.
+pub fn want_snapshot_after(bytes: u64) {
+    (recorder().want_snapshot_after)(bytes);
+}
+
+/// Stands for the state that [`prepare_snapshot`] last saved in this process.
+#[derive(Clone, Copy, Debug)]
+pub struct Saved(Position);
+
+impl Saved {
+    /// The snapshot needs the journal from here on.
+    pub fn journal(&self) -> Position {
+        self.0
+    }
+}
+
+/// Saves what a fork made now would not keep, or says why the fork would be unfaithful.
+pub fn prepare_snapshot() -> Result<Saved, &'static str> {
+    let mut position = 0;
+    let refusal = (recorder().prepare_snapshot)(&mut position);
+    if refusal.is_null() {
+        return Ok(Saved(Position(position)));
+    }
+    // SAFETY: a refusal is a string literal.
+    Err(unsafe { CStr::from_ptr(refusal) }.to_str().unwrap_or_default())
+}
+
+/// Makes a woken snapshot replay the journal from where it was taken.
+pub fn wake(saved: &Saved) {
+    (recorder().wake)(saved.0.0);
+}
+
+/// Lets the child of a fork that was made inside go on as the rank.
+pub fn rearm_after_fork() {
+    (recorder().rearm_after_fork)();
+}

@@ -1,0 +1,298 @@
+//! The rank's child processes.
+//!
+//! A child that the journal shows to have been reaped has done its work, so replay does not start it
+//! again: the parent gets the logged pid, output and status. Any other child is started again.
+
+use std::os::fd::RawFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+
+use rustix::process::{Pid, WaitOptions};
+use serde::{Deserialize, Serialize};
+use undying_protocol::control::Marks;
+
+use crate::cpu::Call;
+use crate::identity::{self, NOBODY};
+use crate::journal::{self, Ask, Event};
+use crate::memory::Span;
+use crate::request::{Spawn, Wait};
+use crate::state::Recorder;
+use crate::{files, job, seat, signals, thread};
+
+/// The index of `si_pid`, and of `si_code`, among the 32-bit fields of a `siginfo_t`.
+const INFO_PID: usize = 4;
+const INFO_CODE: usize = 2;
+
+/// A child may then hand results over in memory, where no journal sees them.
+static SHARES_MEMORY: AtomicBool = AtomicBool::new(false);
+
+pub fn note_shared_memory() {
+    SHARES_MEMORY.store(true, Relaxed);
+}
+
+pub fn note_spawn(is_journalled: bool) {
+    if seat::is_claimed() {
+        files::note_child();
+        if !is_journalled && (journal::is_replaying() || seat::is_regenerating()) {
+            warn_of_repeat();
+        }
+    }
+}
+
+fn warn_of_repeat() {
+    let rank = job::tether().rank;
+    job::tether().notice(format!(
+        "rank {rank} starts a child process again; what that did before may happen twice"
+    ));
+}
+
+#[derive(Default)]
+pub struct Children {
+    /// Those not reaped yet, by the ids that the program knows, and whether replay could leave each out.
+    unreaped: Vec<(i32, bool)>,
+    /// The spawn in progress, and the id that the child had before if it is being started again.
+    starting: Option<(Spawn, Option<i32>)>,
+}
+
+impl Children {
+    pub fn any_alive(&mut self) -> bool {
+        let exists = |real| {
+            real == NOBODY
+                || Pid::from_raw(real)
+                    .is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
+        };
+        self.unreaped.retain(|child| exists(identity::to_real(child.0)));
+        !self.unreaped.is_empty()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Spawned {
+    result: i64,
+    /// `posix_spawn` learns through shared memory that the program could not be run.
+    failed_to_run: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Reaped {
+    child: i32,
+    skippable: bool,
+    /// Younger children that were still running, and may be further down the same pipeline.
+    survivors: Vec<i32>,
+    /// The child may have moved anything that it inherited.
+    streams: Option<Marks>,
+    offsets: Vec<(RawFd, u64)>,
+    /// What it left in its pipes.
+    unread: Vec<(RawFd, Vec<u8>)>,
+}
+
+type Waited = (i64, Option<Reaped>);
+
+const SPAWN: Ask = Ask { event: Event::Spawn, subject: &[], detail: 0 };
+
+impl Recorder {
+    /// The logged result, if the child is not to be started.
+    pub fn before_spawn(&mut self, how: Spawn) -> Option<i64> {
+        self.make_way();
+        let was_attempted = self.journal.replay_attempt::<()>(SPAWN).is_some();
+        let Some((Spawned { result, failed_to_run }, _)) = self.journal.replay(SPAWN) else {
+            if was_attempted {
+                warn_of_repeat();
+                self.journal.abandon();
+            }
+            self.journal.attempt(SPAWN, &());
+            self.children.starting = Some((how, None));
+            return None;
+        };
+        if result < 0 {
+            return Some(result);
+        }
+        let child = result as i32;
+        if self.has_done_its_work(child) {
+            identity::bind_child(child, NOBODY);
+            self.adopt_child(child, true, false);
+            return Some(result);
+        }
+        if !failed_to_run {
+            warn_of_repeat();
+        }
+        self.children.starting = Some((how, Some(child)));
+        None
+    }
+
+    fn has_done_its_work(&mut self, child: i32) -> bool {
+        let mut awaited = vec![child];
+        for reaped in self.journal.upcoming::<Waited>(Event::Wait).filter_map(|waited| waited.1) {
+            let Some(index) = awaited.iter().position(|&other| other == reaped.child) else {
+                continue;
+            };
+            awaited.swap_remove(index);
+            if reaped.child == child {
+                awaited = reaped.survivors;
+            }
+            if !reaped.skippable || awaited.is_empty() {
+                return reaped.skippable;
+            }
+        }
+        false
+    }
+
+    pub fn after_spawn(&mut self, result: i64) -> i64 {
+        let Some((how, earlier)) = self.children.starting.take() else { return result };
+        let failed_to_run = result > 0 && !how.is_fork && is_exiting_without_exec(result as i32);
+        match earlier {
+            None => self.journal.record(SPAWN, &Spawned { result, failed_to_run }, None),
+            Some(child) if result < 0 => {
+                job::diverge(SPAWN.describe(), format!("process {child}"), files::error_of(result))
+            }
+            Some(_) => {}
+        }
+        if result < 0 {
+            return result;
+        }
+        let child = earlier.unwrap_or(result as i32);
+        let is_tied = SHARES_MEMORY.load(Relaxed) || signals::is_handled(libc::SIGCHLD);
+        identity::bind_child(child, result as i32);
+        self.adopt_child(child, how.skippable && !failed_to_run && !is_tied, earlier.is_some());
+        child.into()
+    }
+
+    fn adopt_child(&mut self, child: i32, skippable: bool, is_restarted: bool) {
+        let is_logged = self.files.give_pipes_to(child, is_restarted);
+        self.children.unreaped.push((child, skippable && is_logged));
+    }
+
+    pub fn wait(&mut self, call: &Call, wait: Wait) -> i64 {
+        let ask = Ask::new(Event::Wait, &[]);
+        let outputs = |result: i64| {
+            [wait.status, wait.usage]
+                .into_iter()
+                .filter(move |_| result > 0 || result == 0 && wait.detailed)
+        };
+        let (result, reaped) = match self.journal.replay::<Waited>(ask) {
+            Some(((result, reaped), data)) => {
+                outputs(result).fold(&data[..], |rest, span| span.fill(rest));
+                reaped.as_ref().inspect(|reaped| self.replay_reaping(reaped));
+                (result, reaped)
+            }
+            None => {
+                let (result, ended) = wait_for_child(call, wait);
+                let waited = (result, ended.map(|child| self.describe_reaping(child)));
+                self.journal.record(ask, &waited, outputs(result));
+                waited
+            }
+        };
+        if let Some(Reaped { child, .. }) = reaped {
+            self.children.unreaped.retain(|unreaped| unreaped.0 != child);
+            self.files.release_pipes_of(child);
+            if identity::to_real(child) != child {
+                identity::bind_child(child, NOBODY);
+            }
+        }
+        result
+    }
+
+    fn describe_reaping(&mut self, child: i32) -> Reaped {
+        let unread = self.files.unread_from(child);
+        Reaped {
+            child,
+            skippable: unread.is_some() && self.children.unreaped.contains(&(child, true)),
+            survivors: self
+                .children
+                .unreaped
+                .iter()
+                .map(|other| other.0)
+                .skip_while(|&other| other != child)
+                .skip(1)
+                .collect(),
+            // Until MPI_Init the launcher keeps no account that a replay would have to match.
+            streams: seat::is_claimed().then(|| job::tether().mark_streams()),
+            offsets: self.files.offsets(),
+            unread: unread.unwrap_or_default(),
+        }
+    }
+
+    fn replay_reaping(&mut self, reaped: &Reaped) {
+        match identity::to_real(reaped.child) {
+            NOBODY => reaped.unread.iter().for_each(|(fd, bytes)| files::refill_pipe(*fd, bytes)),
+            real => drop(rustix::io::retry_on_intr(|| {
+                rustix::process::waitpid(Pid::from_raw(real), WaitOptions::empty())
+            })),
+        }
+        reaped.offsets.iter().for_each(|&(fd, offset)| files::seek(fd, offset));
+        reaped.streams.inspect(|&marks| job::tether().seek_streams(marks));
+    }
+
+    /// A signal to another process is sent once, unless that is a child which runs again.
+    pub fn signal(&mut self, call: &Call, pid: i32, signal: i32) -> i64 {
+        let ask = Ask::new(Event::Signal, &[]).with(signal as u32);
+        if let Some((result, _)) = self.journal.replay(ask) {
+            if self.children.unreaped.iter().any(|child| child.0 == pid) {
+                call.execute();
+            }
+            return result;
+        }
+        let result = call.execute();
+        self.journal.record(ask, &result, None);
+        result
+    }
+}
+
+/// Sends a signal by which the process may end itself. The launcher must not take that for a kill.
+pub fn signal_self(call: &Call, signal: i32) -> i64 {
+    let may_end = ![0, libc::SIGSTOP, libc::SIGTSTP].contains(&signal);
+    let self_inflicted = &job::tether().board().self_inflicted;
+    self_inflicted.store(may_end, SeqCst);
+    let result = call.execute();
+    self_inflicted.store(false, SeqCst);
+    result
+}
+
+pub fn wait_unjournalled(call: &Call, wait: Wait) -> i64 {
+    wait_for_child(call, wait).0
+}
+
+/// Returns the call's result, and the child that it reaped, both as the program knows them.
+fn wait_for_child(call: &Call, mut wait: Wait) -> (i64, Option<i32>) {
+    let (mut call, mut room) = (*call, [0u64; 16]);
+    if wait.status.is_empty() {
+        // SAFETY: the array is as large as a `siginfo_t`, and outlives the span.
+        wait.status = unsafe { Span::new(room.as_mut_ptr() as usize, size_of_val(&room)) };
+        call.arguments[wait.status_index] = wait.status.address();
+    }
+    let result = call.execute();
+    let real = if wait.detailed && result == 0 { wait.status.int(INFO_PID) } else { result as i32 };
+    if real <= 0 {
+        return (result, None);
+    }
+    let _inside = thread::enter();
+    outlive_no_stub(real);
+    let child =
+        if seat::mode() == seat::Mode::Recording { identity::known_child(real) } else { real };
+    if wait.detailed {
+        wait.status.set_int(INFO_PID, child);
+        let has_ended = [libc::CLD_EXITED, libc::CLD_KILLED, libc::CLD_DUMPED]
+            .contains(&wait.status.int(INFO_CODE));
+        return (result, Some(child).filter(|_| has_ended && !wait.leaves_child));
+    }
+    let status = wait.status.int(0);
+    (child.into(), Some(child).filter(|_| libc::WIFEXITED(status) || libc::WIFSIGNALED(status)))
+}
+
+/// A wrapper whose stub was killed is about to be restarted. Its later commands must not run.
+fn outlive_no_stub(reaped: i32) {
+    let tether = job::tether();
+    if reaped == tether.board().stub.load(SeqCst) && !tether.orders().released.load(Acquire) {
+        tether.await_orders(|_| None::<()>);
+    }
+}
+
+fn is_exiting_without_exec(pid: i32) -> bool {
+    const EXITING_AND_NEVER_EXECED: u32 = 0x4 | 0x40;
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let stat = String::from_utf8_lossy(&stat);
+    let flags = stat
+        .rsplit_once(')')
+        .and_then(|(_, fields)| fields.split_whitespace().nth(6)?.parse::<u32>().ok());
+    flags.is_some_and(|flags| flags & EXITING_AND_NEVER_EXECED == EXITING_AND_NEVER_EXECED)
+}

@@ -1,0 +1,179 @@
+//! Clocks and CPU times. None runs backwards after a recovery, although a new process's start at zero.
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use libc::clockid_t;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::cpu::{self, Call};
+use crate::journal::CLOCKS;
+use crate::memory::Span;
+use crate::request::{ClockRead, ClockUnit};
+use crate::seat::{self, Mode};
+use crate::state::{self, Recorder};
+use crate::{identity, thread};
+
+pub const NANOSECONDS: i64 = 1_000_000_000;
+const MICROSECONDS: i64 = 1_000_000;
+/// Stands for every clock that has no fixed number, such as another thread's.
+const OTHER: usize = CLOCKS - 1;
+
+/// What is added to each real clock.
+static OFFSETS: [AtomicI64; CLOCKS] = [const { AtomicI64::new(0) }; CLOCKS];
+
+/// Nanoseconds, or a negative `errno`.
+#[inline]
+fn real(clock: clockid_t) -> i64 {
+    let mut now = match clock {
+        libc::CLOCK_REALTIME => clock_gettime(ClockId::Realtime),
+        libc::CLOCK_MONOTONIC => clock_gettime(ClockId::Monotonic),
+        libc::CLOCK_MONOTONIC_RAW => clock_gettime(ClockId::MonotonicRaw),
+        libc::CLOCK_REALTIME_COARSE => clock_gettime(ClockId::RealtimeCoarse),
+        libc::CLOCK_MONOTONIC_COARSE => clock_gettime(ClockId::MonotonicCoarse),
+        libc::CLOCK_BOOTTIME => clock_gettime(ClockId::Boottime),
+        _ => rustix::time::Timespec { tv_sec: -1, tv_nsec: 0 },
+    };
+    if now.tv_sec < 0 {
+        // SAFETY: `now` has the kernel's layout and outlives the call.
+        let result =
+            unsafe { Call::new(libc::SYS_clock_gettime, [clock as usize, &raw mut now as usize]) }
+                .execute();
+        if result < 0 {
+            return result;
+        }
+    }
+    now.tv_sec * NANOSECONDS + now.tv_nsec
+}
+
+/// The fixed number of a CPU clock that is named by our own process or thread id.
+fn by_fixed_number(clock: clockid_t) -> clockid_t {
+    const PER_THREAD: clockid_t = 4;
+    let is_ours = |id| identity::to_real(!(clock >> 3)) == identity::to_real(id);
+    match clock & PER_THREAD {
+        0 if is_ours(identity::process()) => libc::CLOCK_PROCESS_CPUTIME_ID,
+        PER_THREAD if is_ours(identity::thread()) => libc::CLOCK_THREAD_CPUTIME_ID,
+        _ => clock,
+    }
+}
+
+fn is_calendar(clock: clockid_t) -> bool {
+    matches!(
+        clock,
+        libc::CLOCK_REALTIME
+            | libc::CLOCK_REALTIME_COARSE
+            | libc::CLOCK_REALTIME_ALARM
+            | libc::CLOCK_TAI
+    )
+}
+
+impl Recorder {
+    #[inline]
+    fn read_clock(&mut self, clock: clockid_t, slot: usize, real: i64) -> i64 {
+        if let Some(logged) = self.journal.replay_clock(slot) {
+            return logged;
+        }
+        let last = self.journal.last_reading(slot);
+        let mut now = real + OFFSETS[slot].load(Relaxed);
+        if now < last && slot != OTHER {
+            // The calendar is not shifted for good: it waits, and later follows the administrator again.
+            if !is_calendar(clock) {
+                OFFSETS[slot].fetch_add(last - now, Relaxed);
+                now = last;
+            } else if self.may_be_ahead {
+                now = last;
+            }
+        } else if clock == libc::CLOCK_REALTIME {
+            self.may_be_ahead = false;
+        }
+        self.journal.record_clock(slot, now);
+        now
+    }
+}
+
+/// The program's read of a clock: nanoseconds, or a negative `errno`. The thread must be inside.
+#[inline]
+pub fn read_for_program(clock: clockid_t) -> i64 {
+    if seat::mode() != Mode::Recording {
+        return real(clock);
+    }
+    let clock = if clock < 0 { by_fixed_number(clock) } else { clock };
+    let (slot, real) = ((clock as usize).min(OTHER), real(clock));
+    if real < 0 {
+        return real;
+    }
+    let offset =
+        || if clock == libc::CLOCK_THREAD_CPUTIME_ID { 0 } else { OFFSETS[slot].load(Relaxed) };
+    state::with(|recorder| recorder.read_clock(clock, slot, real))
+        .unwrap_or_else(|| real + offset())
+}
+
+/// For the interposers of libc's clock functions, which never reach the kernel.
+#[inline]
+pub fn read(clock: clockid_t) -> Result<i64, i32> {
+    let is_programs = cpu::thread_state().is_outside();
+    seat::start_if_outside();
+    let _inside = thread::enter();
+    let now = if is_programs { read_for_program(clock) } else { real(clock) };
+    if now < 0 { Err(-now as i32) } else { Ok(now) }
+}
+
+/// A read of the clock that reached the kernel.
+pub fn answer(ClockRead { clock, unit, into }: ClockRead) -> i64 {
+    let now = read_for_program(clock);
+    if now < 0 {
+        return now;
+    }
+    into.set_long(0, now / NANOSECONDS);
+    match unit {
+        ClockUnit::Nanoseconds => into.set_long(1, now % NANOSECONDS),
+        ClockUnit::Microseconds => into.set_long(1, now % NANOSECONDS / 1000),
+        ClockUnit::Seconds => return now / NANOSECONDS,
+    }
+    0
+}
+
+/// A count that goes on from where the last incarnation's stopped.
+#[derive(Clone, Copy, Default)]
+struct Steady {
+    last: i64,
+    offset: i64,
+}
+
+impl Steady {
+    fn follow(&mut self, value: i64, is_logged: bool) -> i64 {
+        if !is_logged {
+            self.offset = self.offset.max(self.last - value);
+        }
+        self.last = if is_logged { value } else { value + self.offset };
+        self.last
+    }
+}
+
+#[derive(Default)]
+pub struct Usage {
+    /// User and system time of the children, the process and the thread.
+    times: [[Steady; 2]; 3],
+    /// The four fields of `struct tms`, then the elapsed ticks.
+    ticks: [Steady; 5],
+}
+
+impl Usage {
+    pub fn follow_rusage(&mut self, who: i32, usage: Span, is_logged: bool) {
+        let Some(times) = self.times.get_mut((who - libc::RUSAGE_CHILDREN) as usize) else {
+            return;
+        };
+        for (steady, field) in times.iter_mut().zip([0, 2]) {
+            let time =
+                steady.follow(usage.long(field) * MICROSECONDS + usage.long(field + 1), is_logged);
+            usage.set_long(field, time / MICROSECONDS);
+            usage.set_long(field + 1, time % MICROSECONDS);
+        }
+    }
+
+    pub fn follow_times(&mut self, times: Span, elapsed: i64, is_logged: bool) -> i64 {
+        for field in (0..4).filter(|_| !times.is_empty()) {
+            times.set_long(field, self.ticks[field].follow(times.long(field), is_logged));
+        }
+        self.ticks[4].follow(elapsed, is_logged)
+    }
+}

@@ -1,0 +1,218 @@
+//! Changes to names, lengths and attributes, and to the working directory.
+
+use std::os::fd::RawFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use undying_undo::{Facts, FileId};
+
+use super::once::{Effect, Verdict, once};
+use super::table::{Files, Hold, Kind};
+use super::{as_path, borrow, keep};
+use crate::cpu::Call;
+use crate::job;
+use crate::journal::{Ask, Event};
+use crate::request::{Change, Target};
+use crate::state::Recorder;
+
+/// Where a change applies. A path is empty if the call is bound to fail.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Places {
+    from: Vec<u8>,
+    to: Vec<u8>,
+    /// The file that loses its name or its bytes.
+    victim: Option<FileId>,
+}
+
+fn id_at(path: &[u8]) -> Option<FileId> {
+    Some(Facts::at(as_path(path)).ok()??.id)
+}
+
+impl Change {
+    /// Keeps whatever the change destroys. `None` if it concerns no ordinary file.
+    pub(super) fn keep(self) -> Option<Places> {
+        let bytes = |path: PathBuf| path.into_os_string().into_vec();
+        let (from, to) = match self {
+            Change::Create(to) => {
+                (None, Some(keep::locate(to).inspect(|to| keep::before_creation(to))?))
+            }
+            Change::Link { from, to } => (
+                keep::locate(from),
+                Some(keep::locate(to).inspect(|to| keep::before_creation(to))?),
+            ),
+            Change::Remove(from) => {
+                (Some(keep::locate(from).inspect(|from| keep::before_removal(from))?), None)
+            }
+            Change::Rename { from, to } => {
+                let (from, to) = (keep::locate(from)?, keep::locate(to)?);
+                keep::before_rename(&from, &to);
+                (Some(from), Some(to))
+            }
+            Change::Truncate(file, length) => (
+                Some(keep::locate(file).inspect(|file| keep::before_truncation(file, length))?),
+                None,
+            ),
+            Change::Attributes(file) => {
+                (Some(keep::locate(file).inspect(|file| keep::before_creation(file))?), None)
+            }
+        };
+        let (from, to) = (from.map(bytes).unwrap_or_default(), to.map(bytes).unwrap_or_default());
+        let victim = match self {
+            Change::Remove(_) | Change::Truncate(..) => id_at(&from),
+            Change::Rename { .. } => id_at(&to),
+            _ => None,
+        };
+        Some(Places { from, to, victim })
+    }
+
+    pub(super) fn subject(self) -> (Event, Target) {
+        match self {
+            Change::Create(to) | Change::Link { to, .. } => (Event::Create, to),
+            Change::Remove(from) => (Event::Remove, from),
+            Change::Rename { from, .. } => (Event::Rename, from),
+            Change::Truncate(file, _) => (Event::Resize, file),
+            Change::Attributes(file) => (Event::SetAttribute, file),
+        }
+    }
+
+    fn prepare(self) -> Places {
+        let named = |places: &Places| {
+            keep::before_effect(if places.from.is_empty() { &places.to } else { &places.from })
+        };
+        self.keep().inspect(named).unwrap_or_default()
+    }
+}
+
+/// A change that would fail, or do something else, if it were made again.
+pub struct NameChange<'a> {
+    pub call: &'a Call,
+    pub change: Change,
+}
+
+impl NameChange<'_> {
+    /// The name whose coming or going shows that the change was made.
+    fn telltale<'p>(&self, places: &'p Places) -> &'p [u8] {
+        if self.change.subject().0 == Event::Create { &places.to } else { &places.from }
+    }
+}
+
+impl Effect for NameChange<'_> {
+    type Plan = Places;
+
+    fn prepare(&self) -> Places {
+        self.change.prepare()
+    }
+
+    fn key(&self, places: &Places) -> u64 {
+        job::key_of(self.telltale(places))
+    }
+
+    fn probe(&self, places: &Places) -> u64 {
+        id_at(self.telltale(places)).map_or(0, |id| id.0 >> 1 | 1)
+    }
+
+    fn perform(&self) -> i64 {
+        self.call.execute()
+    }
+
+    fn judge(&self, _: &Places, before: u64, after: u64, _: bool) -> Verdict {
+        let could_succeed = (before == 0) == (self.change.subject().0 == Event::Create);
+        if could_succeed && after != before { Verdict::Done(0) } else { Verdict::NotDone }
+    }
+}
+
+impl Recorder {
+    /// `None` if the change is to a descriptor that replay does not cover.
+    pub fn change(&mut self, call: &Call, change: Change) -> Option<i64> {
+        let (event, target) = change.subject();
+        let name = match target {
+            Target::Path(path) => path.name.to_bytes().to_vec(),
+            Target::Descriptor(fd) => self.files.seekable(fd)?.name().to_vec(),
+        };
+        let ask = Ask::new(event, &name);
+        let (result, places) = if matches!(change, Change::Truncate(..) | Change::Attributes(_)) {
+            let Some((logged, _)) = self.journal.replay(ask) else {
+                let (places, result) = (change.prepare(), call.execute());
+                self.journal.record(ask, &(result, places), None);
+                return Some(result);
+            };
+            logged
+        } else {
+            let outcome = once(&mut self.journal, ask, &NameChange { call, change });
+            if !outcome.is_replayed {
+                return Some(outcome.result);
+            }
+            (outcome.result, outcome.plan)
+        };
+        if result >= 0 {
+            self.files.follow(change, &places);
+        }
+        Some(result)
+    }
+
+    pub fn resize(&mut self, call: &Call, fd: RawFd, from: u64) -> Option<i64> {
+        let file = self.files.regular(fd)?;
+        let ask = Ask::new(Event::Resize, file.name()).with(from as u32);
+        if let Some((result, _)) = self.journal.replay(ask) {
+            if result == 0 && file.is_whole_shadow() && call.execute() != 0 {
+                file.spoil_shadow();
+            }
+            return Some(result);
+        }
+        file.require_real();
+        if matches!(file.kind, Kind::Redirect)
+            && Facts::of(borrow(fd)).is_ok_and(|facts| from < facts.length)
+        {
+            job::forbid_replay("the truncation of a file that its wrapper opened");
+        }
+        file.before_change(borrow(fd), from);
+        let result = call.execute();
+        self.journal.record(ask, &result, None);
+        Some(result)
+    }
+
+    pub fn change_directory(&mut self, call: &Call, target: Target) -> i64 {
+        let name = if let Target::Path(path) = target { path.name.to_bytes() } else { &[] };
+        let ask = Ask::new(Event::ChangeDirectory, name);
+        if let Some(((result, directory), _)) = self.journal.replay::<(i64, Vec<u8>)>(ask) {
+            if result == 0 {
+                let is_there = rustix::process::chdir(as_path(&directory)).is_ok();
+                self.files.missing_directory = (!is_there).then_some(directory);
+            }
+            return result;
+        }
+        let result = call.execute();
+        let directory = rustix::process::getcwd(Vec::new()).unwrap_or_default();
+        self.journal.record(ask, &(result, directory.as_bytes()), None);
+        result
+    }
+}
+
+impl Files {
+    /// Applies a replayed change to what is known of the shadows.
+    fn follow(&self, change: Change, places: &Places) {
+        for (_, file) in self.iter() {
+            let Hold::Shadow { whole, nameless } = file.hold.get() else { continue };
+            let is_victim = places.victim == Some(file.id);
+            match change {
+                Change::Truncate(..) if is_victim => file.spoil_shadow(),
+                _ if is_victim => file.hold.set(Hold::Shadow { whole, nameless: true }),
+                Change::Rename { .. } | Change::Link { .. } => {
+                    let old = file.path.borrow().clone();
+                    let inside = as_path(&old).strip_prefix(as_path(&places.from)).ok();
+                    // The path of a file that never had a name says nothing, so any link may be its first.
+                    let first_name =
+                        (nameless && matches!(change, Change::Link { .. })).then_some(as_path(&[]));
+                    let Some(inside) = inside.or(first_name) else { continue };
+                    let new: PathBuf =
+                        as_path(&places.to).components().chain(inside.components()).collect();
+                    self.replace_shadow(&file, &new);
+                    file.path.replace(new.as_os_str().as_bytes().to_vec());
+                }
+                _ => {}
+            }
+        }
+        self.refresh_marks();
+    }
+}

@@ -1,0 +1,222 @@
+//! What must happen before a file changes: its earlier state is kept for a rollback, and the host's
+//! other ranks learn that it is no longer as the job found it.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Mutex, OnceLock};
+
+use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use undying_undo::{Facts, FileId, Store, path_of};
+
+use super::table::{Kind, OpenFile};
+use super::{as_path, borrow};
+use crate::job::{self, Table};
+use crate::request::Target;
+use crate::{lock, seat};
+
+const MAX_SYMBOLIC_LINKS: usize = 8;
+
+static HAS_CHANGED_ANY: AtomicBool = AtomicBool::new(false);
+/// What this process wrote before it was known to be the rank.
+static WRITTEN_EARLY: Mutex<Vec<FileId>> = Mutex::new(Vec::new());
+
+pub fn store() -> &'static Store {
+    static STORE: OnceLock<Store> = OnceLock::new();
+    STORE.get_or_init(|| Store::of(&job::tether().settings().job_dir))
+}
+
+pub fn spoil(reason: &str) {
+    store().spoil(reason);
+}
+
+/// Files may change unseen from now on, so neither a replay nor a rollback would be right.
+pub fn lose_sight(culprit: &str) {
+    spoil(&format!("a rank used {culprit}, so its changes to files are unknown"));
+    job::forbid_replay(format_args!("its use of {culprit}"));
+}
+
+pub fn note_child() {
+    static IS_NOTED: AtomicBool = AtomicBool::new(false);
+    if !IS_NOTED.swap(true, Relaxed) {
+        or_step_down(store().note_child());
+    }
+}
+
+/// The job goes on without the ability to roll back.
+fn or_step_down<T: Default>(kept: io::Result<T>) -> T {
+    static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+    kept.unwrap_or_else(|error| {
+        if !HAS_FAILED.swap(true, Relaxed) {
+            let reason =
+                format!("the earlier contents of a file could not be kept ({})", error.kind());
+            spoil(&reason);
+            job::tether()
+                .notice(format!("{reason}, so the job can no longer be restarted as a whole"));
+        }
+        T::default()
+    })
+}
+
+fn is_older_than_job(facts: &Facts) -> bool {
+    facts.changed.as_nanos() < job::tether().settings().started_ns.into()
+}
+
+/// Whether the file is as the job found it. The kernel's timestamps lag, hence the table.
+pub fn is_pristine(facts: &Facts) -> bool {
+    facts.is_regular() && is_older_than_job(facts) && !Table::Touched.has_bit(facts.id.0)
+}
+
+/// Whether the file is one of those in `/proc` and `/sys`, which have no contents to keep.
+pub fn is_kernels(file: BorrowedFd<'_>) -> bool {
+    let kernels = [
+        libc::PROC_SUPER_MAGIC,
+        libc::SYSFS_MAGIC,
+        libc::CGROUP_SUPER_MAGIC,
+        libc::CGROUP2_SUPER_MAGIC,
+    ];
+    rustix::fs::fstatfs(file).is_ok_and(|found| kernels.contains(&found.f_type))
+}
+
+pub fn has_changed_any() -> bool {
+    HAS_CHANGED_ANY.load(Relaxed)
+}
+
+/// Call before every change that is really made.
+pub fn before_effect(path: &[u8]) {
+    if seat::is_regenerating() {
+        let event = format!("a change to {}", as_path(path).display());
+        job::diverge(event, "more messages before any such change", "the change");
+    }
+    if !HAS_CHANGED_ANY.swap(true, Relaxed) && !seat::holds_journal() && !seat::is_settled() {
+        // If this process is to be the rank, nothing would keep a restart from repeating the change.
+        job::tether().board().unreplayable.store(true, SeqCst);
+    }
+}
+
+/// A wrapper that runs again must not destroy what replay takes to be there.
+fn before_destroying(facts: &Facts, path: &Path) {
+    if !seat::holds_journal()
+        && seat::is_settled()
+        && facts.is_regular()
+        && Table::Written.has_bit(facts.id.0)
+    {
+        job::diverge(
+            "the restart of its wrapper",
+            format!("a rank's writes to {}", path.display()),
+            "a command that destroys them",
+        );
+    }
+}
+
+pub fn publish_written() {
+    lock(&WRITTEN_EARLY).drain(..).for_each(|id| Table::Written.set_bit(id.0));
+}
+
+pub fn before_creation(path: &Path) {
+    or_step_down(store().before_change(path));
+}
+
+pub fn before_removal(path: &Path) {
+    Facts::at(path).ok().flatten().inspect(|facts| before_destroying(facts, path));
+    or_step_down(store().before_removal(path));
+}
+
+pub fn before_rename(from: &Path, to: &Path) {
+    for path in [from, to] {
+        Facts::at(path).ok().flatten().inspect(|facts| before_destroying(facts, path));
+    }
+    or_step_down(store().before_rename(from, to));
+}
+
+/// Call before the bytes of `file` change from `offset` on. Returns the offset below which a later
+/// change needs another call.
+pub fn before_bytes(file: BorrowedFd<'_>, offset: u64) -> u64 {
+    let kept_below = or_step_down(store().before_write(file, offset));
+    if let Some(facts) = Facts::of(file).ok().filter(is_older_than_job) {
+        Table::Touched.set_bit(facts.id.0);
+    }
+    kept_below
+}
+
+/// Call before the file at `path`, if there is one, is cut to `length`.
+pub fn before_truncation(path: &Path, length: u64) {
+    let Ok(file) = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else {
+        return;
+    };
+    if let Some(facts) =
+        Facts::of(file.as_fd()).ok().filter(|facts| facts.is_regular() && facts.length != length)
+    {
+        before_destroying(&facts, path);
+        before_bytes(file.as_fd(), length);
+    }
+}
+
+impl OpenFile {
+    /// Call before this file changes from `offset` on.
+    pub fn before_change(&self, fd: BorrowedFd<'_>, offset: u64) {
+        before_effect(self.name());
+        self.keep_from(fd, offset);
+    }
+
+    pub fn keep_from(&self, fd: BorrowedFd<'_>, offset: u64) {
+        if self.kept_below.get().is_none() && matches!(self.kind, Kind::File) {
+            if seat::is_claimed() {
+                Table::Written.set_bit(self.id.0)
+            } else {
+                lock(&WRITTEN_EARLY).push(self.id)
+            }
+        }
+        if self.kept_below.get().is_none_or(|kept_below| offset < kept_below) {
+            self.kept_below.set(Some(before_bytes(fd, offset)));
+        }
+    }
+}
+
+/// The absolute path of what a call is about to change. `None` if the call will fail, or if that is
+/// not an ordinary file.
+pub fn locate(target: Target) -> Option<PathBuf> {
+    let found = match target {
+        Target::Descriptor(fd) => path_of(borrow(fd)),
+        Target::Path(path) => resolve(
+            borrow(path.directory),
+            path.name.to_bytes(),
+            if path.follow { MAX_SYMBOLIC_LINKS } else { 0 },
+        ),
+    };
+    let path = match found {
+        Err(error) if error.raw_os_error() == Some(Errno::MFILE.raw_os_error()) => {
+            return or_step_down(Err(error));
+        }
+        found => found.ok()?,
+    };
+    let kind = Facts::at(&path).ok()?.map(|facts| facts.kind);
+    let is_device = matches!(kind, Some(FileType::CharacterDevice | FileType::BlockDevice));
+    (path.is_absolute() && !is_device && !path.starts_with("/proc") && !path.starts_with("/sys"))
+        .then_some(path)
+}
+
+fn resolve(directory: BorrowedFd<'_>, name: &[u8], links_to_follow: usize) -> io::Result<PathBuf> {
+    let reach = |path: &Path| -> io::Result<OwnedFd> {
+        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        Ok(rustix::fs::openat(directory, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+    };
+    let name = as_path(name);
+    let (Some(parent), Some(last)) = (name.parent(), name.file_name()) else {
+        return path_of(reach(name)?.as_fd());
+    };
+    if let Some(Ok(existing)) = (links_to_follow > 0).then(|| reach(name)) {
+        return path_of(existing.as_fd());
+    }
+    let parent = path_of(reach(parent)?.as_fd())?;
+    match std::fs::read_link(parent.join(last)) {
+        Ok(dangling) if links_to_follow > 0 => {
+            resolve(CWD, parent.join(dangling).as_os_str().as_bytes(), links_to_follow - 1)
+        }
+        _ => Ok(parent.join(last)),
+    }
+}

@@ -1,0 +1,356 @@
+//! The descriptors that the main thread has opened or inherited, and what is behind each.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::CStr;
+use std::os::fd::{AsFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use rustix::fs::{FileType, OFlags};
+use serde::{Deserialize, Serialize};
+use undying_os::descriptor::first_high;
+use undying_undo::{Facts, FileId, path_of};
+
+use super::locks::Locks;
+use super::pipes::{Channel, Foreign};
+use super::{as_path, borrow, offset_of, seek};
+use crate::cpu::Call;
+use crate::{job, threads};
+
+#[derive(Clone)]
+pub enum Kind {
+    File,
+    /// A regular file that a wrapper opened, and may empty again if it is restarted.
+    Redirect,
+    /// A directory, a file of the kernel's or a source of randomness. Whatever is read is logged.
+    Volatile,
+    /// The launcher's pipes, which it rewinds for a replay.
+    Output,
+    Input,
+    /// A pipe that a wrapper set up.
+    Foreign(Rc<Foreign>),
+    /// One end of a pipe or socket pair that the program made.
+    Own(Rc<Channel>),
+}
+
+/// What a descriptor refers to, given that its file may have gone by the time that its `open` is replayed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    Real,
+    /// A nameless stand-in.
+    Shadow {
+        /// It has the file's contents, and replayed writes are made to it.
+        whole: bool,
+        /// Nobody can see the file, so the stand-in will do for good.
+        nameless: bool,
+    },
+}
+
+/// What `dup` shares.
+pub struct OpenFile {
+    pub kind: Kind,
+    /// The file that the first life opened.
+    pub id: FileId,
+    pub path: RefCell<Vec<u8>>,
+    name: Vec<u8>,
+    pub hold: Cell<Hold>,
+    pub appends: Cell<bool>,
+    /// Changes from this offset on need nothing more kept for a rollback.
+    pub kept_below: Cell<Option<u64>>,
+    pub locks: RefCell<Locks>,
+}
+
+impl OpenFile {
+    pub fn new(kind: Kind, id: FileId, path: Vec<u8>, flags: i32) -> OpenFile {
+        OpenFile {
+            kind,
+            id,
+            name: path.clone(),
+            path: RefCell::new(path),
+            hold: Cell::new(Hold::Real),
+            appends: Cell::new(flags & libc::O_APPEND != 0),
+            kept_below: Cell::new(None),
+            locks: RefCell::default(),
+        }
+    }
+
+    /// The path under which it was opened.
+    pub fn name(&self) -> &[u8] {
+        &self.name
+    }
+
+    pub fn is_regular(&self) -> bool {
+        matches!(self.kind, Kind::File | Kind::Redirect)
+    }
+
+    pub fn is_seekable(&self) -> bool {
+        self.is_regular() || matches!(self.kind, Kind::Volatile)
+    }
+
+    pub fn is_whole_shadow(&self) -> bool {
+        matches!(self.hold.get(), Hold::Shadow { whole: true, .. })
+    }
+
+    /// Call when a change could not be made to the shadow.
+    pub fn spoil_shadow(&self) {
+        self.hold.set(Hold::Shadow { whole: false, nameless: false });
+    }
+
+    /// Call before using the file after the replay.
+    pub fn require_real(&self) {
+        if self.hold.get() != Hold::Real {
+            let event = format!("the use of {}", as_path(&self.name).display());
+            job::diverge(
+                event,
+                "an open file",
+                "nothing to open again, since it was moved or removed",
+            );
+        }
+    }
+
+    fn mark(&self) -> Mark {
+        match &self.kind {
+            _ if self.hold.get() != Hold::Real => Mark::Shadow,
+            Kind::File | Kind::Redirect => Mark::Regular,
+            Kind::Foreign(_) => Mark::MainOnly,
+            Kind::Own(channel) if Channel::leads_to_child(channel) => Mark::MainOnly,
+            Kind::Volatile | Kind::Output | Kind::Input | Kind::Own(_) => Mark::Free,
+        }
+    }
+}
+
+/// What every thread may know of a descriptor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Mark {
+    /// If the table has an entry, it is stale: another thread has closed the descriptor.
+    Untracked,
+    /// Any thread may use it.
+    Free,
+    Regular,
+    Shadow,
+    /// Its traffic is counted or logged, which another thread's would upset.
+    MainOnly,
+}
+
+static MARKS: [AtomicU8; 1 << 20] = [const { AtomicU8::new(0) }; 1 << 20];
+
+impl Mark {
+    pub fn of(fd: RawFd) -> Mark {
+        let mark = MARKS.get(fd as usize).map_or(0, |mark| mark.load(Relaxed));
+        [Mark::Untracked, Mark::Free, Mark::Regular, Mark::Shadow, Mark::MainOnly]
+            [usize::from(mark)]
+    }
+
+    pub fn put_on(self, fd: RawFd) {
+        // Reading first leaves untouched pages unallocated.
+        if let Some(mark) = MARKS.get(fd as usize).filter(|mark| mark.load(Relaxed) != self as u8) {
+            mark.store(self as u8, Relaxed);
+        }
+    }
+
+    pub fn clear_range(first: RawFd, last: RawFd) {
+        (first.max(0)..=last.min(MARKS.len() as RawFd)).for_each(|fd| Mark::Untracked.put_on(fd));
+    }
+}
+
+/// A descriptor that was open when recording began.
+#[derive(Serialize, Deserialize)]
+pub struct Inherited {
+    fd: RawFd,
+    name: Vec<u8>,
+    origin: Origin,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Origin {
+    Output,
+    Input,
+    Pipe,
+    File { offset: u64 },
+}
+
+fn descriptors() -> impl Iterator<Item = (RawFd, Facts)> {
+    let open = threads::numbers_in(c"/proc/thread-self/fd").into_iter();
+    open.filter_map(|fd| Some((fd, Facts::of(borrow(fd)).ok()?)))
+}
+
+/// The offset of every open file, whichever thread opened it.
+pub fn all_offsets() -> Vec<(RawFd, u64)> {
+    let seekable =
+        descriptors().filter(|(_, facts)| facts.is_regular() || facts.kind == FileType::Directory);
+    seekable.filter_map(|(fd, _)| Some((fd, offset_of(fd)?))).collect()
+}
+
+pub fn inherited() -> Vec<Inherited> {
+    let tether = job::tether();
+    let [input, outputs @ ..] = tether.orders().standard_streams.each_ref().map(|stream| {
+        let pipe = tether.host.reopen(stream.load(Relaxed), OFlags::PATH).ok()?;
+        Some(Facts::of(pipe.as_fd()).ok()?.id)
+    });
+    let describe = |(fd, facts): (RawFd, Facts)| {
+        let name = || format!("descriptor {fd}").into_bytes();
+        let (name, origin) = match facts.kind {
+            FileType::Fifo if input == Some(facts.id) => {
+                (b"standard input".to_vec(), Origin::Input)
+            }
+            FileType::Fifo if outputs.contains(&Some(facts.id)) => (name(), Origin::Output),
+            FileType::Fifo if fd < first_high() => (name(), Origin::Pipe),
+            FileType::RegularFile => (
+                path_of(borrow(fd)).ok()?.into_os_string().into_vec(),
+                Origin::File { offset: offset_of(fd)? },
+            ),
+            _ => return None,
+        };
+        Some(Inherited { fd, name, origin })
+    };
+    descriptors().filter_map(describe).collect()
+}
+
+#[derive(Default)]
+pub struct Files {
+    open: Vec<Option<Rc<OpenFile>>>,
+    pub(super) foreign: Vec<Rc<Foreign>>,
+    /// The directory that replay could not change to.
+    pub(super) missing_directory: Option<Vec<u8>>,
+}
+
+impl Files {
+    pub fn new(inherited: &[Inherited], is_replay: bool) -> Files {
+        let mut files = Files::default();
+        for Inherited { fd, name, origin } in inherited {
+            let (Ok(facts), Ok(flags)) =
+                (Facts::of(borrow(*fd)), rustix::fs::fcntl_getfl(borrow(*fd)))
+            else {
+                continue;
+            };
+            let kind = match *origin {
+                Origin::Output => Kind::Output,
+                Origin::Input => Kind::Input,
+                Origin::Pipe => Kind::Foreign(files.foreign_pipe(facts.id, flags)),
+                Origin::File { offset } => {
+                    if is_replay {
+                        seek(*fd, offset);
+                    }
+                    Kind::Redirect
+                }
+            };
+            files.insert(
+                *fd,
+                Rc::new(OpenFile::new(kind, facts.id, name.clone(), flags.bits() as i32)),
+            );
+        }
+        files
+    }
+
+    pub fn get(&self, fd: RawFd) -> Option<Rc<OpenFile>> {
+        self.open.get(fd as usize)?.clone().filter(|_| Mark::of(fd) != Mark::Untracked)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (RawFd, Rc<OpenFile>)> {
+        (0..self.open.len() as RawFd).filter_map(|fd| Some((fd, self.get(fd)?)))
+    }
+
+    pub fn seekable(&self, fd: RawFd) -> Option<Rc<OpenFile>> {
+        self.get(fd).filter(|file| file.is_seekable())
+    }
+
+    pub fn regular(&self, fd: RawFd) -> Option<Rc<OpenFile>> {
+        self.get(fd).filter(|file| file.is_regular())
+    }
+
+    /// Whether `fd` is a pipe whose traffic is logged.
+    pub fn is_stream(&self, fd: RawFd) -> bool {
+        Mark::of(fd) == Mark::MainOnly
+            || self.get(fd).is_some_and(|file| matches!(file.kind, Kind::Input))
+    }
+
+    pub fn insert(&mut self, fd: RawFd, file: Rc<OpenFile>) {
+        self.forget(fd, fd);
+        file.mark().put_on(fd);
+        self.open.resize(self.open.len().max(fd as usize + 1), None);
+        self.open[fd as usize] = Some(file);
+    }
+
+    /// Call when descriptors are closed.
+    pub fn forget(&mut self, first: RawFd, last: RawFd) {
+        for fd in first.max(0)..=last.min(self.open.len() as RawFd - 1) {
+            let was_pipe =
+                self.open[fd as usize].take().is_some_and(|file| matches!(file.kind, Kind::Own(_)));
+            Mark::Untracked.put_on(fd);
+            if was_pipe {
+                self.refresh_marks();
+            }
+        }
+    }
+
+    pub fn refresh_marks(&self) {
+        self.iter().for_each(|(fd, file)| file.mark().put_on(fd));
+    }
+
+    pub fn duplicate(&mut self, call: &Call, fd: RawFd) -> i64 {
+        let result = call.execute();
+        match (self.get(fd), result as RawFd) {
+            (_, copy) if copy < 0 || copy == fd => {}
+            (Some(file), copy) => self.insert(copy, file),
+            (None, copy) => self.forget(copy, copy),
+        }
+        result
+    }
+
+    pub fn set_flags(&mut self, call: &Call, fd: RawFd, flags: i32) -> i64 {
+        let result = call.execute();
+        self.get(fd)
+            .filter(|_| result == 0)
+            .inspect(|file| file.appends.set(flags & libc::O_APPEND != 0));
+        result
+    }
+
+    pub fn offsets(&self) -> Vec<(RawFd, u64)> {
+        self.iter()
+            .filter(|(_, file)| file.is_regular())
+            .filter_map(|(fd, _)| Some((fd, offset_of(fd)?)))
+            .collect()
+    }
+
+    /// Call when the replay has ended.
+    pub fn go_live(&mut self) {
+        for (_, file) in self.iter() {
+            if file.hold.get() == (Hold::Shadow { whole: true, nameless: true }) {
+                file.hold.set(Hold::Real);
+            }
+        }
+        self.refresh_marks();
+        self.iter().for_each(|(fd, file)| file.lock_again(fd));
+        if let Some(directory) = self.missing_directory.take() {
+            job::diverge(
+                "the end of its replay",
+                format!("the directory {}", as_path(&directory).display()),
+                "no such directory",
+            );
+        }
+    }
+
+    pub fn check_forkable(&self) -> Result<(), &'static CStr> {
+        let has_unread = |fd| rustix::io::ioctl_fionread(borrow(fd)).is_ok_and(|bytes| bytes > 0);
+        for (fd, file) in self.iter() {
+            if file.locks.borrow().are_held() {
+                return Err(c"it holds a file lock");
+            }
+            if file.hold.get() != Hold::Real {
+                return Err(c"a file that it has open is gone");
+            }
+            if matches!(file.kind, Kind::Own(_)) && has_unread(fd) {
+                return Err(c"one of its pipes holds data");
+            }
+        }
+        let is_unlogged = |(fd, facts): (RawFd, Facts)| {
+            facts.is_regular()
+                && facts.links == 0
+                && fd < first_high()
+                && Mark::of(fd) == Mark::Untracked
+        };
+        if descriptors().any(is_unlogged) { Err(c"it has a file in memory") } else { Ok(()) }
+    }
+}

@@ -1,0 +1,266 @@
+//! Writes, and the calls that copy from one descriptor to another.
+
+use std::fs::File;
+use std::os::fd::{AsFd, RawFd};
+
+use serde::{Deserialize, Serialize};
+use undying_protocol::Divergence;
+use undying_undo::{Facts, descriptor_path};
+
+use super::once::{Effect, Verdict, once};
+use super::read::read_exactly_at;
+use super::table::{Kind, Mark, OpenFile};
+use super::{as_path, borrow, keep, offset_of, pipes, seek, watch};
+use crate::cpu::Call;
+use crate::job;
+use crate::journal::{Ask, Event};
+use crate::memory::{Buffers, Span};
+use crate::request::{Copy, Request, Transfer};
+use crate::state::Recorder;
+
+const COPY_CHUNK: usize = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+struct Digest {
+    length: usize,
+    checksum: u32,
+}
+
+impl Digest {
+    fn of(buffers: Buffers, length: usize) -> Digest {
+        Digest { length: buffers.len(), checksum: buffers.checksum(length) }
+    }
+
+    /// Returns only if `found` is the same, or the user chose to go on.
+    fn compare(self, found: Digest, file: &OpenFile) {
+        if self != found {
+            let describe = |digest: Digest| {
+                format!("{} bytes with CRC {:08x}", digest.length, digest.checksum)
+            };
+            let event = format!("a write to {}", as_path(file.name()).display());
+            let content_only = self.length == found.length;
+            job::tether().diverged(Divergence {
+                content_only,
+                ..Divergence::new(event, describe(self), describe(found))
+            });
+        }
+    }
+}
+
+fn gather(buffers: Buffers, length: usize) -> Vec<u8> {
+    buffers.first(length).fold(Vec::with_capacity(length), |mut all, span| {
+        all.extend_from_slice(span.bytes());
+        all
+    })
+}
+
+fn write_all_at(fd: RawFd, mut offset: u64, mut bytes: &[u8]) -> bool {
+    while !bytes.is_empty() {
+        let Ok(count @ 1..) = rustix::io::pwrite(borrow(fd), bytes, offset) else { return false };
+        (offset, bytes) = (offset + count as u64, &bytes[count..]);
+    }
+    true
+}
+
+fn length_of(fd: RawFd) -> u64 {
+    Facts::of(borrow(fd)).map_or(0, |facts| facts.length)
+}
+
+struct Append<'a> {
+    call: &'a Call,
+    file: &'a OpenFile,
+    transfer: Transfer,
+}
+
+impl Effect for Append<'_> {
+    type Plan = Digest;
+
+    fn prepare(&self) -> Digest {
+        self.file.require_real();
+        self.file.before_change(borrow(self.transfer.fd), u64::MAX);
+        Digest::of(self.transfer.buffers, usize::MAX)
+    }
+
+    fn key(&self, _: &Digest) -> u64 {
+        self.file.id.0.max(1)
+    }
+
+    fn probe(&self, _: &Digest) -> u64 {
+        length_of(self.transfer.fd)
+    }
+
+    fn perform(&self) -> i64 {
+        self.call.execute()
+    }
+
+    fn judge(&self, digest: &Digest, before: u64, after: u64, is_current: bool) -> Verdict {
+        let Transfer { fd, buffers, .. } = self.transfer;
+        // A shadow holds exactly the writes that are logged, and a wrapper may have emptied its file.
+        if after == before
+            || self.file.is_whole_shadow()
+            || after < before && matches!(self.file.kind, Kind::Redirect)
+        {
+            return Verdict::NotDone;
+        }
+        let data = gather(buffers, digest.length);
+        let mut landed = vec![0; (after.saturating_sub(before) as usize).min(data.len())];
+        let is_read = File::open(descriptor_path(borrow(fd)))
+            .is_ok_and(|file| read_exactly_at(file.as_fd(), before, &mut landed));
+        let Some(rest) = data.strip_prefix(&landed[..]).filter(|_| is_read && after > before)
+        else {
+            return Verdict::Unknown;
+        };
+        // A kill can stop a write between two pages.
+        if rest.is_empty() || is_current && write_all_at(fd, after, rest) {
+            Verdict::Done(data.len() as i64)
+        } else {
+            Verdict::Unknown
+        }
+    }
+}
+
+impl Recorder {
+    /// `None` if replay does not cover the descriptor.
+    pub fn write(&mut self, call: &Call, transfer: Transfer) -> Option<i64> {
+        let Transfer { fd, buffers, offset, append } = transfer;
+        let file = self
+            .files
+            .get(fd)
+            .filter(|file| file.is_regular() || Mark::of(fd) == Mark::MainOnly)?;
+        let ask = Ask::new(Event::Write, file.name());
+        if file.is_regular() && (append || file.appends.get()) {
+            let outcome = once(&mut self.journal, ask, &Append { call, file: &file, transfer });
+            if outcome.is_replayed {
+                outcome.plan.compare(Digest::of(buffers, usize::MAX), &file);
+                replay_in_file(&file, transfer, outcome.before, outcome.result.max(0) as usize);
+            }
+            return Some(outcome.result);
+        }
+
+        if let Some(((result, start, digest), _)) =
+            self.journal.replay::<(i64, Option<u64>, Digest)>(ask)
+        {
+            let length = result.max(0) as usize;
+            digest.compare(Digest::of(buffers, length), &file);
+            match start {
+                Some(start) => replay_in_file(&file, transfer, start, length),
+                None => replay_in_pipe(&file, transfer, length),
+            }
+            return Some(result);
+        }
+
+        // If a kill comes before the record, the next life writes the same bytes in the same place.
+        file.require_real();
+        let start = file.is_regular().then(|| offset.or_else(|| offset_of(fd)).unwrap_or(0));
+        match (&file.kind, start) {
+            (Kind::Foreign(pipe), _) => {
+                keep::before_effect(file.name());
+                pipe.begin();
+            }
+            (_, Some(start)) => file.before_change(borrow(fd), start),
+            _ => {}
+        }
+        let result = call.execute();
+        let length = result.max(0) as usize;
+        self.journal.record(ask, &(result, start, Digest::of(buffers, length)), None);
+        if let Kind::Foreign(pipe) = &file.kind {
+            pipe.end(length);
+        }
+        Some(result)
+    }
+
+    /// `sendfile` and its kin, as reads and writes. `None` if replay covers neither descriptor.
+    pub fn copy(&mut self, Copy { from, from_offset, to, to_offset, length }: Copy) -> Option<i64> {
+        self.files.get(from).or(self.files.get(to))?;
+        let mut chunk = vec![0u8; length.min(COPY_CHUNK)];
+        let mut copied = 0;
+        while copied < length {
+            // SAFETY: `chunk` outlives the span, and is reached only through it meanwhile.
+            let room = unsafe { Span::new(chunk.as_mut_ptr() as usize, chunk.len()) }
+                .first(length - copied);
+            let count = self.transfer(from, from_offset, room, false);
+            if count <= 0 {
+                return Some(if copied > 0 { copied as i64 } else { count });
+            }
+            let mut rest = room.first(count as usize);
+            while !rest.is_empty() {
+                match self.transfer(to, to_offset, rest, true) {
+                    written if written > 0 => {
+                        (rest, copied) = (rest.skip(written as usize), copied + written as usize)
+                    }
+                    failed => {
+                        unread(from, from_offset, rest.len() as u64);
+                        return Some(if copied > 0 { copied as i64 } else { failed });
+                    }
+                }
+            }
+            if (count as usize) < room.len() {
+                break;
+            }
+        }
+        Some(copied as i64)
+    }
+
+    fn transfer(&mut self, fd: RawFd, own_offset: Span, span: Span, is_write: bool) -> i64 {
+        let offset = (!own_offset.is_empty()).then(|| own_offset.long(0) as u64);
+        let numbers = [[libc::SYS_read, libc::SYS_pread64], [libc::SYS_write, libc::SYS_pwrite64]];
+        let number = numbers[usize::from(is_write)][usize::from(offset.is_some())];
+        // SAFETY: the span is valid, and the program asked for this transfer.
+        let mut call = unsafe {
+            Call::new(
+                number,
+                [fd as usize, span.address(), span.len(), offset.unwrap_or(0) as usize],
+            )
+        };
+        let transfer = Transfer { fd, buffers: Buffers::One(span), offset, append: false };
+        let journalled =
+            if is_write { self.write(&call, transfer) } else { self.read(&call, transfer) };
+        let request = if is_write { Request::Write(transfer) } else { Request::Read(transfer) };
+        let result =
+            journalled.or_else(|| watch(&mut call, request)).unwrap_or_else(|| call.execute());
+        own_offset.set_long(0, own_offset.long(0) + result.max(0));
+        result
+    }
+}
+
+/// Takes back the end of a read whose bytes could not be written.
+fn unread(fd: RawFd, own_offset: Span, length: u64) {
+    own_offset.set_long(0, own_offset.long(0) - length as i64);
+    offset_of(fd)
+        .filter(|_| own_offset.is_empty())
+        .inspect(|offset| seek(fd, offset.saturating_sub(length)));
+}
+
+fn replay_in_file(
+    file: &OpenFile,
+    Transfer { fd, buffers, offset, .. }: Transfer,
+    start: u64,
+    length: usize,
+) {
+    let present = match file.kind {
+        _ if file.is_whole_shadow() => 0,
+        // A wrapper that was restarted has emptied the file again.
+        Kind::Redirect => (length_of(fd).saturating_sub(start) as usize).min(length),
+        _ => length,
+    };
+    if present < length
+        && !write_all_at(fd, start + present as u64, &gather(buffers, length)[present..])
+    {
+        file.spoil_shadow();
+    }
+    if offset.is_none() && length > 0 {
+        seek(fd, start + length as u64);
+    }
+}
+
+fn replay_in_pipe(file: &OpenFile, Transfer { fd, buffers, .. }: Transfer, length: usize) {
+    let owed = pipes::still_to_move(&file.kind, length);
+    if owed > 0 && !pipes::write_all(fd, &gather(buffers, length)[length - owed..]) {
+        job::diverge(
+            format!("a write to {}", as_path(file.name()).display()),
+            "success",
+            "a pipe with no reader",
+        );
+    }
+    pipes::note_replayed(&file.kind, length);
+}

@@ -1,0 +1,467 @@
+//! The journal: what the main thread got from the system, in the order in which it asked.
+//!
+//! ```text
+//! clock read   | delta from that clock's last value: 52 | clock: 4 | kind |           no body
+//! other event  | detail: 32 | size | kind |  subject, entry (both bincode), raw data
+//! ```
+//!
+//! A body too large for one record goes first as `Part`s, numbered from 0, and the event's own record
+//! ends it. Parts that no such record ends were cut short by a kill, and mean nothing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use bincode::Options;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use undying_log::{Pool, Reader, VolumeId, Writer};
+use undying_protocol::Position;
+use undying_protocol::stream::{MAX_BODY, Record, StreamId, StreamReader, StreamWriter, Word};
+
+use crate::memory::Span;
+use crate::{job, threads};
+
+/// The most that a process keeps before it is known to be the rank.
+const MAX_PRIVATE_BYTES: usize = 256 << 20;
+/// In a record's kind: its body begins in the parts before it.
+const HAS_PARTS: u8 = 0x40;
+pub const CLOCKS: usize = 16;
+const DELTA_BITS: u32 = 52;
+/// How many reads of the clock in a row a replay may add.
+const MAX_EXTRA_CLOCK_READS: u32 = 10_000;
+
+static REPLAYING: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub fn is_replaying() -> bool {
+    REPLAYING.load(Relaxed)
+}
+
+macro_rules! events {
+    ($($event:ident $name:literal,)*) => {
+        /// The order is part of the format.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u8)]
+        pub enum Event { Part = 1, $($event,)* }
+
+        fn name_of(kind: u8) -> &'static str {
+            [$((Event::$event, $name),)*].iter().find(|(event, _)| *event as u8 == kind).map_or("an unknown event", |found| found.1)
+        }
+    };
+}
+
+events! {
+    Start "the start of the program",
+    Clock "a read of the clock",
+    Attempt "an attempt to change",
+    Abandoned "an attempt that came to nothing",
+    Random "getrandom",
+    Uname "uname",
+    Sysinfo "sysinfo",
+    Times "times",
+    Usage "getrusage",
+    Getcwd "getcwd",
+    Affinity "sched_getaffinity",
+    Stat "stat",
+    Statfs "statfs",
+    Access "access",
+    Readlink "readlink",
+    Attribute "getxattr",
+    List "readdir",
+    Seek "lseek",
+    Sync "fsync",
+    Poll "poll",
+    Open "open",
+    Read "read",
+    Write "write",
+    Resize "truncate",
+    Create "create",
+    Remove "remove",
+    Rename "rename",
+    SetAttribute "a change to the attributes",
+    ChangeDirectory "chdir",
+    Map "mmap",
+    Lock "a file lock",
+    Spawn "the start of a child process",
+    Wait "wait",
+    Signal "kill",
+}
+
+/// What the program asks for. A replay must ask for the same.
+#[derive(Clone, Copy)]
+pub struct Ask<'a> {
+    pub event: Event,
+    /// The path concerned, if any.
+    pub subject: &'a [u8],
+    /// A length, flags or the like.
+    pub detail: u32,
+}
+
+impl<'a> Ask<'a> {
+    pub fn new(event: Event, subject: &'a [u8]) -> Ask<'a> {
+        Ask { event, subject, detail: 0 }
+    }
+
+    pub fn with(self, detail: u32) -> Ask<'a> {
+        Ask { detail, ..self }
+    }
+
+    pub fn describe(&self) -> String {
+        describe(self.event as u8, self.subject, self.detail)
+    }
+
+    fn attempt(self) -> Ask<'a> {
+        Ask { event: Event::Attempt, detail: self.event as u32, ..self }
+    }
+}
+
+fn describe(kind: u8, subject: &[u8], detail: u32) -> String {
+    if kind == Event::Attempt as u8 {
+        return describe(detail as u8, subject, 0);
+    }
+    let subject = if subject.is_empty() {
+        String::new()
+    } else {
+        format!(" of {}", String::from_utf8_lossy(subject))
+    };
+    let detail = if detail == 0 { String::new() } else { format!(" ({detail})") };
+    format!("{}{subject}{detail}", name_of(kind))
+}
+
+fn encoding() -> impl Options {
+    bincode::options().with_limit(1 << 30).allow_trailing_bytes()
+}
+
+enum Sink {
+    Shared(Writer),
+    /// Nobody knows yet whether this process is the rank.
+    Private {
+        records: Vec<(Word, Box<[u8]>)>,
+        bytes: usize,
+    },
+}
+
+impl Sink {
+    #[inline]
+    fn append(&mut self, word: Word, body: &[u8]) {
+        match self {
+            Sink::Shared(writer) => writer.append(word, |into| into.copy_from_slice(body)),
+            Sink::Private { records, bytes } => {
+                *bytes += size_of::<(Word, Box<[u8]>)>() + body.len();
+                if *bytes <= MAX_PRIVATE_BYTES {
+                    records.push((word, body.into()));
+                } else {
+                    *records = Vec::new();
+                }
+            }
+        }
+    }
+}
+
+pub struct Journal {
+    sink: Sink,
+    pool: Arc<Pool>,
+    reader: Reader,
+    /// The end of the last event that was replayed.
+    cursor: Position,
+    /// The event to replay next; `None` once the journal is being written.
+    next: Option<Record>,
+    /// Each clock's last value, in nanoseconds.
+    clocks: [i64; CLOCKS],
+    extra_clock_reads: u32,
+    staging: Vec<u8>,
+}
+
+fn new_reader() -> Reader {
+    Reader::new(job::tether().host.clone(), job::tether().rank, StreamId::Journal)
+}
+
+#[inline]
+fn event_at(reader: &mut Reader, mut at: Position) -> Option<Record> {
+    loop {
+        let record = reader.record(at)?;
+        if record.word.kind() != Event::Part as u8 {
+            return Some(record);
+        }
+        at = record.end();
+    }
+}
+
+fn body_of(reader: &mut Reader, record: Record) -> Vec<u8> {
+    reader.view(record.body(), record.word.body_size(), <[u8]>::to_vec)
+}
+
+/// The whole body of `event`, whose parts come at or after `from`.
+fn whole_body(reader: &mut Reader, mut from: Position, event: Record) -> Vec<u8> {
+    let mut body = Vec::new();
+    while let Some(part) =
+        reader.record(from).filter(|part| event.word.kind() & HAS_PARTS != 0 && *part != event)
+    {
+        if part.word.argument() == 0 {
+            body.clear();
+        }
+        body.append(&mut body_of(reader, part));
+        from = part.end();
+    }
+    body.append(&mut body_of(reader, event));
+    body
+}
+
+fn decode<T: DeserializeOwned>(bytes: &mut &[u8]) -> T {
+    encoding()
+        .deserialize_from(bytes)
+        .unwrap_or_else(|error| job::tether().abort(1, &format!("its journal is damaged: {error}")))
+}
+
+impl Journal {
+    pub fn private() -> Journal {
+        let tether = job::tether();
+        Journal {
+            sink: Sink::Private { records: Vec::new(), bytes: 0 },
+            pool: Pool::new(tether.host.clone(), tether.rank, VolumeId::Journal),
+            reader: new_reader(),
+            cursor: Position::START,
+            next: None,
+            clocks: [0; CLOCKS],
+            extra_clock_reads: 0,
+            staging: Vec::new(),
+        }
+    }
+
+    pub fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    pub fn is_shared(&self) -> bool {
+        matches!(self.sink, Sink::Shared(_))
+    }
+
+    pub fn has_overflowed(&self) -> bool {
+        matches!(self.sink, Sink::Private { bytes, .. } if bytes > MAX_PRIVATE_BYTES)
+    }
+
+    /// Replays what the rank's journal holds after `position`, then goes on writing it.
+    pub fn replay_from(&mut self, position: Position) {
+        let mut writer = Writer::new(self.pool.clone(), StreamId::Journal);
+        writer.reopen();
+        (self.sink, self.reader) = (Sink::Shared(writer), new_reader());
+        self.advance(position);
+    }
+
+    /// Makes this process's record the rank's journal, in place of what that held.
+    pub fn share(&mut self) -> std::io::Result<()> {
+        self.pool.erase()?;
+        let shared = Sink::Shared(Writer::new(self.pool.clone(), StreamId::Journal));
+        if let Sink::Private { records, .. } = std::mem::replace(&mut self.sink, shared) {
+            records.iter().for_each(|(word, body)| self.sink.append(*word, body));
+        }
+        Ok(())
+    }
+
+    /// Takes the record back, so that another process can become the rank.
+    pub fn unshare(&mut self) {
+        self.sink = Sink::Private { records: Vec::new(), bytes: 0 };
+        let (mut reader, mut at) = (new_reader(), Position::START);
+        while let Some(record) = reader.record(at) {
+            self.sink.append(record.word, &body_of(&mut reader, record));
+            at = record.end();
+        }
+    }
+
+    /// Where a replay of the program's present state would begin.
+    pub fn position(&self) -> Position {
+        match &self.sink {
+            Sink::Shared(writer) if self.next.is_none() => writer.tail(),
+            _ => self.cursor,
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, to: Position) {
+        (self.cursor, self.next) = (to, event_at(&mut self.reader, to));
+        REPLAYING.store(self.next.is_some(), Relaxed);
+    }
+
+    pub fn record(
+        &mut self,
+        ask: Ask,
+        entry: &impl Serialize,
+        data: impl IntoIterator<Item = Span>,
+    ) {
+        self.staging.clear();
+        encoding()
+            .serialize_into(&mut self.staging, &(ask.subject, entry))
+            .expect("entries are small");
+        let mut parts = 0;
+        let mut spill = |staging: &mut Vec<u8>| {
+            while staging.len() > MAX_BODY {
+                self.sink.append(
+                    Word::with_body(Event::Part as u8, parts, MAX_BODY),
+                    &staging[..MAX_BODY],
+                );
+                staging.drain(..MAX_BODY);
+                parts += 1;
+            }
+        };
+        spill(&mut self.staging);
+        for span in data {
+            for chunk in span.bytes().chunks(MAX_BODY) {
+                self.staging.extend_from_slice(chunk);
+                spill(&mut self.staging);
+            }
+        }
+        let kind = ask.event as u8 | if parts > 0 { HAS_PARTS } else { 0 };
+        self.sink.append(Word::with_body(kind, ask.detail, self.staging.len()), &self.staging);
+    }
+
+    /// The logged entry and data, or `None` if the replay is over.
+    pub fn replay<T: DeserializeOwned>(&mut self, ask: Ask) -> Option<(T, Vec<u8>)> {
+        if ask.event != Event::Clock {
+            self.skip_clock_reads();
+        }
+        let record = self.next?;
+        let mut body = whole_body(&mut self.reader, self.cursor, record);
+        let mut rest = &body[..];
+        let subject: Vec<u8> = if rest.is_empty() { Vec::new() } else { decode(&mut rest) };
+        let (kind, detail) = (
+            record.word.kind() & !HAS_PARTS,
+            if body.is_empty() { 0 } else { record.word.argument() },
+        );
+        if (kind, detail, &subject[..]) != (ask.event as u8, ask.detail, ask.subject) {
+            let event = format!("the system call at offset {} of its journal", record.start);
+            job::diverge(event, describe(kind, &subject, detail), ask.describe());
+        }
+        let entry = decode(&mut rest);
+        body.drain(..body.len() - rest.len());
+        self.extra_clock_reads = 0;
+        self.advance(record.end());
+        Some((entry, body))
+    }
+
+    /// Says that `ask` is about to be tried, for a call that cannot simply be made again after a kill.
+    /// Its outcome must be recorded next.
+    pub fn attempt(&mut self, ask: Ask, plan: &impl Serialize) {
+        self.record(ask.attempt(), plan, None);
+    }
+
+    /// Says that the attempt before the last kill had no effect.
+    pub fn abandon(&mut self) {
+        self.record(Ask::new(Event::Abandoned, &[]), &(), None);
+    }
+
+    /// The plan of the logged attempt. If the replay then ends, nobody knows whether it had effect.
+    pub fn replay_attempt<T: DeserializeOwned>(&mut self, ask: Ask) -> Option<T> {
+        loop {
+            let (plan, _) = self.replay(ask.attempt())?;
+            match self.next {
+                Some(next) if next.word.kind() == Event::Abandoned as u8 => {
+                    self.advance(next.end())
+                }
+                _ => return Some(plan),
+            }
+        }
+    }
+
+    /// The entries of the `event`s that are still to be replayed.
+    pub fn upcoming<T: DeserializeOwned>(&mut self, event: Event) -> impl Iterator<Item = T> {
+        let mut at = self.cursor;
+        std::iter::from_fn(move || {
+            self.next?;
+            loop {
+                let record = event_at(&mut self.reader, at)?;
+                let from = std::mem::replace(&mut at, record.end());
+                if record.word.kind() & !HAS_PARTS == event as u8 {
+                    return Some(
+                        decode::<(Vec<u8>, T)>(
+                            &mut &whole_body(&mut self.reader, from, record)[..],
+                        )
+                        .1,
+                    );
+                }
+            }
+        })
+    }
+
+    pub fn last_reading(&self, clock: usize) -> i64 {
+        self.clocks[clock]
+    }
+
+    #[inline]
+    pub fn record_clock(&mut self, clock: usize, now: i64) {
+        let delta = now - std::mem::replace(&mut self.clocks[clock], now);
+        if delta.unsigned_abs() < 1 << (DELTA_BITS - 1) {
+            let value = (delta << 4 | clock as i64) as u64 & Word::MAX_VALUE;
+            self.sink.append(Word::inline(Event::Clock as u8, value), &[]);
+        } else {
+            self.record(Ask::new(Event::Clock, &[]), &(clock, now), None);
+        }
+    }
+
+    #[inline]
+    pub fn replay_clock(&mut self, clock: usize) -> Option<i64> {
+        let record = self.next?;
+        if record.word.kind() != Event::Clock as u8 && self.may_add_clock_read(clock) {
+            return Some(self.clocks[clock]);
+        }
+        let logged = self.take_clock_read(record);
+        if logged != clock {
+            if threads::has_ever_had_any() {
+                return self.replay_other_clock(clock);
+            }
+            job::diverge(
+                "a read of the clock",
+                format!("clock {logged}"),
+                format!("clock {clock}"),
+            );
+        }
+        Some(self.clocks[clock])
+    }
+
+    /// Returns which clock was read.
+    #[inline]
+    fn take_clock_read(&mut self, record: Record) -> usize {
+        if record.word.kind() != Event::Clock as u8 || record.word.body_size() > 0 {
+            let ((clock, now), _) = self
+                .replay::<(usize, i64)>(Ask::new(Event::Clock, &[]))
+                .expect("there is a record");
+            self.clocks[clock] = now;
+            return clock;
+        }
+        let value = record.word.0 as i64 >> 8;
+        let clock = value as usize % CLOCKS;
+        self.clocks[clock] += value >> 4;
+        self.advance(record.end());
+        clock
+    }
+
+    // How often a thread reads the clock while it waits for other threads depends on timing. So a
+    // process with threads may read it more or less often in replay. If that changes what the process
+    // sends or writes, the comparison of those shows it.
+
+    fn may_add_clock_read(&mut self, clock: usize) -> bool {
+        self.extra_clock_reads += 1;
+        threads::has_ever_had_any()
+            && self.clocks[clock] != 0
+            && self.extra_clock_reads <= MAX_EXTRA_CLOCK_READS
+    }
+
+    fn next_clock_read(&self) -> Option<Record> {
+        self.next.filter(|next| next.word.kind() == Event::Clock as u8)
+    }
+
+    #[cold]
+    fn replay_other_clock(&mut self, clock: usize) -> Option<i64> {
+        while let Some(record) = self.next_clock_read() {
+            if self.take_clock_read(record) == clock {
+                return Some(self.clocks[clock]);
+            }
+        }
+        self.replay_clock(clock)
+    }
+
+    fn skip_clock_reads(&mut self) {
+        while let Some(record) = self.next_clock_read().filter(|_| threads::has_ever_had_any()) {
+            self.take_clock_read(record);
+        }
+    }
+}

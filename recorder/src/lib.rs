@@ -1,0 +1,44 @@
+//! Records what a rank gets from its system, and gives a restarted rank the same again: clocks,
+//! randomness, process ids, standard input, files and children. `docs/replay.md` lists what is covered.
+//!
+//! `dispatch` traps the program's system calls, `cpu` decodes them, and the other modules each deal
+//! with one kind, against the `journal`. Only the main thread is journalled; the others are watched.
+//!
+//! Whatever runs here may have interrupted `malloc`, and must leave the program's heap as it is. So it
+//! calls nothing in libc that allocates.
+
+mod api;
+mod children;
+mod clock;
+mod cpu;
+mod dispatch;
+mod files;
+mod identity;
+mod job;
+mod journal;
+mod memory;
+mod query;
+mod request;
+mod seat;
+mod signals;
+mod snapshot;
+mod state;
+mod thread;
+mod threads;
+
+pub use api::{Saved, as_program, claim, enter, has_own_threads, is_replaying, prepare_snapshot};
+pub use api::{rearm_after_fork, start, wake, want_snapshot_after, wtime};
+pub use thread::Inside;
+
+/// For the preloaded library's replacements of libc functions.
+pub mod interposing {
+    pub use crate::api::{ENTRY_POINTS, EntryPoints};
+    pub use crate::clock::read as read_clock;
+    pub use crate::seat::start_if_outside as start;
+    pub use crate::threads::note_thread;
+}
+
+/// No code here leaves shared state half changed, so a poisoned lock is as good as any.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

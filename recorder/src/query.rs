@@ -1,0 +1,84 @@
+//! Calls that only tell the program something. Replay answers them from the journal.
+
+use std::os::fd::RawFd;
+
+use crate::cpu::Call;
+use crate::files::{offset_of, seek};
+use crate::journal::{Ask, Event};
+use crate::memory::Span;
+use crate::request::{Outputs, Query, Target, Watched};
+use crate::state::Recorder;
+
+impl Outputs {
+    fn filled(self, result: i64) -> impl Iterator<Item = Span> {
+        let spans = match self {
+            Outputs::Whole(spans) => spans,
+            Outputs::Counted(span) => {
+                [span.first(result as usize), Span::EMPTY, Span::EMPTY, Span::EMPTY]
+            }
+        };
+        spans.into_iter().filter(move |_| result >= 0)
+    }
+}
+
+impl Watched {
+    pub fn includes(self, mut wanted: impl FnMut(RawFd) -> bool) -> bool {
+        match self {
+            Watched::One(fd) => wanted(fd),
+            Watched::List(list) => {
+                (0..list.len() / size_of::<libc::pollfd>()).any(|index| wanted(list.int(2 * index)))
+            }
+            Watched::Sets(sets) => sets.iter().any(|set| {
+                (0..set.len() * 8)
+                    .any(|fd| set.bytes()[fd / 8] & 1 << (fd % 8) != 0 && wanted(fd as RawFd))
+            }),
+        }
+    }
+}
+
+impl Recorder {
+    /// `None` if the query is about a descriptor that replay does not cover.
+    pub fn query(&mut self, call: &Call, Query { event, target, outputs }: Query) -> Option<i64> {
+        let file = match target {
+            Some(Target::Descriptor(fd)) => Some((fd, self.files.seekable(fd)?)),
+            _ => None,
+        };
+        let ask = match (target, &file) {
+            (Some(Target::Path(path)), _) => Ask::new(event, path.name.to_bytes()),
+            (_, Some((_, file))) => Ask::new(event, file.name()),
+            _ => Ask::new(event, &[]),
+        };
+        let moved =
+            file.as_ref().map(|file| file.0).filter(|_| matches!(event, Event::Seek | Event::List));
+
+        if let Some(((result, offset), data)) = self.journal.replay::<(i64, Option<u64>)>(ask) {
+            outputs.filled(result).fold(&data[..], |rest, span| span.fill(rest));
+            moved.zip(offset).inspect(|&(fd, offset)| seek(fd, offset));
+            return Some(self.keep_steady(call, event, outputs, result, true));
+        }
+        file.as_ref().inspect(|(_, file)| file.require_real());
+        let result = self.keep_steady(call, event, outputs, call.execute(), false);
+        self.journal.record(ask, &(result, moved.and_then(offset_of)), outputs.filled(result));
+        Some(result)
+    }
+
+    fn keep_steady(
+        &mut self,
+        call: &Call,
+        event: Event,
+        outputs: Outputs,
+        result: i64,
+        is_logged: bool,
+    ) -> i64 {
+        match (event, outputs.filled(result).next()) {
+            (Event::Times, Some(times)) => {
+                return self.usage.follow_times(times, result, is_logged);
+            }
+            (Event::Usage, Some(usage)) => {
+                self.usage.follow_rusage(call.arguments[0] as i32, usage, is_logged)
+            }
+            _ => {}
+        }
+        result
+    }
+}

@@ -1,0 +1,183 @@
+//! Which of the processes that load us is the rank.
+//!
+//! Until `MPI_Init` nobody knows, so each records provisionally:
+//! - One whose command is that of the rank's journal replays it from its first instruction.
+//! - The process that the daemon started writes straight into an empty journal, so that a kill before
+//!   `MPI_Init` is replayed too. When it forks or execs it may be a wrapper, and takes its record back.
+//! - Any other keeps its record to itself, and installs it if it reaches `MPI_Init`.
+
+use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8};
+
+use undying_log::Seat;
+use undying_os::process::real_pid;
+use undying_protocol::Position;
+
+use crate::journal::{self, Journal};
+use crate::state::{self, Recorder};
+use crate::{cpu, dispatch, identity, job, thread};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Mode {
+    Unstarted,
+    /// Outside a job, or a rank's child.
+    Inert,
+    /// Not the rank, but perhaps a wrapper that waits for it.
+    Bystander,
+    Recording,
+}
+
+static MODE: AtomicU8 = AtomicU8::new(Mode::Unstarted as u8);
+static HOLDS_JOURNAL: AtomicBool = AtomicBool::new(false);
+/// Set at `MPI_Init`, to the flag that says whether the rank's messages are still being regenerated.
+static CLAIMED: OnceLock<&'static AtomicBool> = OnceLock::new();
+
+#[inline]
+pub fn mode() -> Mode {
+    [Mode::Unstarted, Mode::Inert, Mode::Bystander, Mode::Recording]
+        [usize::from(MODE.load(Relaxed) & 3)]
+}
+
+pub fn stop_recording(mode: Mode) {
+    MODE.store(mode as u8, Relaxed);
+    HOLDS_JOURNAL.store(false, Relaxed);
+    cpu::thread_state().is_journalled.set(false);
+}
+
+/// Whether the rank's journal and board are this process's to write.
+pub fn holds_journal() -> bool {
+    HOLDS_JOURNAL.load(Relaxed)
+}
+
+pub fn is_claimed() -> bool {
+    CLAIMED.get().is_some()
+}
+
+pub fn is_regenerating() -> bool {
+    CLAIMED.get().is_some_and(|flag| flag.load(Relaxed))
+}
+
+/// Whether an earlier life of the rank has been through `MPI_Init`, or this one has.
+pub fn is_settled() -> bool {
+    is_claimed() || job::tether().board().claimed.load(SeqCst)
+}
+
+pub fn is_anothers() -> bool {
+    !is_claimed() && job::tether().board().seat() != Seat::Open
+}
+
+/// Names this process's command. The names of its variables tell a program from its own re-execution.
+pub fn command_key() -> u64 {
+    static KEY: OnceLock<u64> = OnceLock::new();
+    *KEY.get_or_init(|| {
+        let read = |path| std::fs::read(path).unwrap_or_default();
+        let environment = read("/proc/self/environ");
+        let names = environment
+            .split(|&byte| byte == 0)
+            .map(|pair| pair.split(|&byte| byte == b'=').next());
+        let mut names: Vec<_> = names.collect();
+        names.sort_unstable();
+        let program = std::fs::read_link("/proc/self/exe").unwrap_or_default();
+        job::key_of((program.as_os_str().as_bytes(), read("/proc/self/cmdline"), names))
+    })
+}
+
+/// Starts recording or replaying on this thread. Only the first call does anything.
+pub fn start() {
+    start_unless(|seat| seat != Seat::Open);
+}
+
+/// The same for an interposer, whose caller may be our own code.
+#[inline]
+pub fn start_if_outside() {
+    if mode() == Mode::Unstarted && cpu::thread_state().is_outside() {
+        start();
+    }
+}
+
+fn start_unless(is_too_late: impl FnOnce(Seat) -> bool) {
+    if MODE.compare_exchange(Mode::Unstarted as u8, Mode::Inert as u8, SeqCst, SeqCst).is_err() {
+        return;
+    }
+    let _inside = thread::enter();
+    let Some(tether) = undying_tether::get().filter(|tether| !is_too_late(tether.board().seat()))
+    else {
+        return;
+    };
+    let board = tether.board();
+    let mut journal = Journal::private();
+    match board.journal_key.load(SeqCst) {
+        key if key == command_key() => journal.replay_from(Position::START),
+        0 if board.started().pid == real_pid() && !is_settled() => install(&mut journal),
+        _ => {}
+    }
+    HOLDS_JOURNAL.store(journal.is_shared(), Relaxed);
+    state::adopt(Recorder::new(journal));
+    MODE.store(Mode::Recording as u8, SeqCst);
+    dispatch::start();
+}
+
+/// The key goes last, so a kill on the way leaves a journal that nobody replays.
+fn install(journal: &mut Journal) {
+    let key = &job::tether().board().journal_key;
+    key.store(0, SeqCst);
+    if journal.share().is_ok() {
+        key.store(command_key(), SeqCst);
+    }
+}
+
+impl Recorder {
+    /// Call before a fork or exec, after which some other program may turn out to be the rank.
+    pub fn make_way(&mut self) {
+        if self.journal.is_shared() && !is_settled() && !journal::is_replaying() {
+            let board = job::tether().board();
+            // With no journal, a restart would repeat those changes.
+            board.unreplayable.fetch_or(crate::files::has_changed_any(), SeqCst);
+            board.journal_key.store(0, SeqCst);
+            HOLDS_JOURNAL.store(false, Relaxed);
+            self.journal.unshare();
+        }
+    }
+}
+
+/// Makes this process the rank. It has taken the seat.
+pub fn claim(regenerating: &'static AtomicBool) {
+    start_unless(|_| false);
+    let _inside = thread::enter();
+    let board = job::tether().board();
+    let is_first_claim = !is_settled();
+    if !is_first_claim && !holds_journal() {
+        job::diverge(
+            "MPI_Init",
+            "a start under another command line or environment",
+            "a program whose start cannot be replayed",
+        );
+    }
+    let _ = CLAIMED.set(regenerating);
+    let recorded_whole = state::with(|recorder| {
+        if !recorder.journal.is_shared() && !recorder.journal.has_overflowed() {
+            install(&mut recorder.journal);
+        }
+        HOLDS_JOURNAL.store(recorder.journal.is_shared(), Relaxed);
+        recorder.files.publish_pipe_progress();
+    });
+    crate::files::publish_written();
+    if is_first_claim {
+        board.unreplayable.store(job::is_unreplayable(), SeqCst);
+    }
+    if !holds_journal() {
+        board.journal_key.store(0, SeqCst);
+        HOLDS_JOURNAL.store(true, Relaxed);
+        cpu::thread_state().is_journalled.set(false);
+        if MODE.swap(Mode::Recording as u8, SeqCst) != Mode::Recording as u8 {
+            identity::assume(real_pid(), identity::real_parent());
+        }
+        job::forbid_replay(match recorded_whole {
+            Some(()) => "MPI_Init, since it read too much before it",
+            None => "MPI_Init, since that was called by a forked process or a second thread",
+        });
+    }
+}

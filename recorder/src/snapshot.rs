@@ -1,0 +1,79 @@
+//! What a fork of the rank does not keep by itself.
+
+use std::ffi::CStr;
+use std::os::fd::RawFd;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use undying_protocol::Position;
+
+use crate::cpu::Call;
+use crate::{dispatch, files, lock, seat, state, thread};
+
+const TIMERS: [i32; 3] = [libc::ITIMER_REAL, libc::ITIMER_VIRTUAL, libc::ITIMER_PROF];
+
+static HAS_POSIX_TIMER: AtomicBool = AtomicBool::new(false);
+/// The fork carries this with it.
+static SAVED: Mutex<Saved> = Mutex::new(Saved { offsets: Vec::new(), timers: [[0; 4]; 3] });
+
+struct Saved {
+    /// A fork shares its offsets with its parent, which goes on moving them.
+    offsets: Vec<(RawFd, u64)>,
+    /// Each an `itimerval`.
+    timers: [[i64; 4]; 3],
+}
+
+pub fn note_timer() {
+    HAS_POSIX_TIMER.store(true, Relaxed);
+}
+
+/// Returns where in the journal a fork made now would replay from, or why it would be unfaithful.
+pub fn prepare() -> Result<Position, &'static CStr> {
+    let _inside = thread::enter();
+    let prepared = state::with(|recorder| {
+        if recorder.children.any_alive() {
+            return Err(c"it has a child process");
+        }
+        if HAS_POSIX_TIMER.load(Relaxed) {
+            return Err(c"it uses a POSIX timer");
+        }
+        recorder.files.check_forkable()?;
+        save();
+        Ok(recorder.journal.position())
+    });
+    prepared.unwrap_or(Err(c"its main thread is not the one that is recorded"))
+}
+
+fn save() {
+    let mut saved = lock(&SAVED);
+    saved.offsets = files::all_offsets();
+    for (timer, value) in TIMERS.into_iter().zip(&mut saved.timers) {
+        // SAFETY: `value` has the size of an `itimerval`.
+        unsafe { Call::new(libc::SYS_getitimer, [timer as usize, value.as_mut_ptr() as usize]) }
+            .execute();
+    }
+}
+
+/// Makes a fork, taken just after [`prepare`], replay from `position`.
+pub fn wake(position: Position) {
+    let _inside = thread::enter();
+    rearm();
+    let saved = lock(&SAVED);
+    saved.offsets.iter().for_each(|&(fd, offset)| files::seek(fd, offset));
+    for (timer, value) in TIMERS.into_iter().zip(&saved.timers) {
+        // SAFETY: `value` has the size of an `itimerval`.
+        unsafe { Call::new(libc::SYS_setitimer, [timer as usize, value.as_ptr() as usize]) }
+            .execute();
+    }
+    state::with(|recorder| {
+        recorder.journal.replay_from(position);
+        (recorder.must_go_live, recorder.may_be_ahead) = (true, true);
+    });
+}
+
+/// Lets a fork of ours go on in its parent's place.
+pub fn rearm() {
+    if seat::mode() == seat::Mode::Recording {
+        dispatch::arm();
+    }
+}

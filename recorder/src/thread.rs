@@ -1,0 +1,67 @@
+//! Whose code a thread is running: the program's, which is observed, or ours, which is not.
+
+use std::cell::Cell;
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use crate::cpu;
+
+/// The layout and the initial values are in `cpu`.
+#[repr(C)]
+pub struct ThreadState {
+    /// The kernel reads this at each system call, and traps the call if it is `OUTSIDE`.
+    selector: Cell<u8>,
+    /// True of at most one thread, which alone may touch the journal.
+    pub is_journalled: Cell<bool>,
+    /// The thread's last call was the vDSO's request for a random key, and we refused it.
+    pub was_refused_key: Cell<bool>,
+}
+
+impl ThreadState {
+    pub const INSIDE: u8 = 0;
+    pub const OUTSIDE: u8 = 1;
+
+    #[inline(always)]
+    pub fn is_outside(&self) -> bool {
+        self.selector.get() == Self::OUTSIDE
+    }
+
+    pub fn selector_address(&self) -> usize {
+        self.selector.as_ptr() as usize
+    }
+
+    /// Returns what was selected before.
+    #[inline(always)]
+    pub fn select(&self, side: u8) -> u8 {
+        // The kernel and signal handlers see the selector, so no work may move across the change.
+        compiler_fence(Ordering::SeqCst);
+        let before = self.selector.replace(side);
+        compiler_fence(Ordering::SeqCst);
+        before
+    }
+}
+
+/// Puts the thread back on the side that it was on, when dropped.
+#[must_use]
+pub struct Inside {
+    thread: &'static ThreadState,
+    before: u8,
+}
+
+impl Inside {
+    #[inline(always)]
+    pub(crate) fn switch(thread: &'static ThreadState, side: u8) -> Inside {
+        Inside { thread, before: thread.select(side) }
+    }
+}
+
+#[inline(always)]
+pub fn enter() -> Inside {
+    Inside::switch(cpu::thread_state(), ThreadState::INSIDE)
+}
+
+impl Drop for Inside {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.thread.select(self.before);
+    }
+}
