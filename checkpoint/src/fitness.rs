@@ -1,11 +1,10 @@
 //! Whether a fork of this process would be faithful, and whether it would fit.
 
 use std::fmt;
-use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
 use undying_os::arena;
+use undying_os::machine::{available_memory, field, read};
 
 /// Why no snapshot is taken. It completes the sentence "The rank cannot be snapshotted: …".
 #[derive(Debug)]
@@ -25,15 +24,6 @@ impl fmt::Display for Unfit {
             Unfit::Other(reason) => f.write_str(reason),
         }
     }
-}
-
-/// The number after `name` in one of the kernel's tables.
-fn field(table: &str, name: &str) -> Option<u64> {
-    table.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
-}
-
-fn read(path: impl AsRef<Path>) -> String {
-    fs::read_to_string(path).unwrap_or_default()
 }
 
 /// Checks, after a fork, that the threads of libraries that stop for one really did.
@@ -60,29 +50,6 @@ fn unforkable_mapping(maps: &str) -> Option<&str> {
             ["/dev/nvidia", "/dev/kfd", "/dev/dri/"].iter().any(|gpu| name.starts_with(gpu));
         ((shared || device) && !arena::contains(start)).then_some(name)
     })
-}
-
-/// What is left under the tightest limit of this process's control groups.
-fn cgroup_headroom() -> Option<u64> {
-    let groups = read("/proc/self/cgroup");
-    let headrooms = groups.lines().flat_map(|line| {
-        let (root, files, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => ("/sys/fs/cgroup", ["memory.max", "memory.current"], group),
-            [_, "memory", group] => {
-                ("/sys/fs/cgroup/memory", ["memory.limit_in_bytes", "memory.usage_in_bytes"], group)
-            }
-            _ => return Vec::new(),
-        };
-        let headroom = |group: &Path| {
-            let directory = Path::new(root).join(group);
-            let [limit, used] = files.map(|file| field(&read(directory.join(file)), ""));
-            let reclaimable =
-                field(&read(directory.join("memory.stat")), "inactive_file ").unwrap_or(0);
-            Some((limit?.saturating_add(reclaimable)).saturating_sub(used?))
-        };
-        Path::new(group.trim_start_matches('/')).ancestors().filter_map(headroom).collect()
-    });
-    headrooms.min()
 }
 
 /// The memory that a snapshot may come to duplicate.
@@ -113,10 +80,8 @@ impl Footprint {
         if let Some(name) = unforkable_mapping(&read("/proc/self/maps")) {
             return Err(Unfit::SharedMapping(name.to_owned()));
         }
-        let machine = field(&read("/proc/meminfo"), "MemAvailable:").map(|kib| kib << 10);
-        let available = machine.into_iter().chain(cgroup_headroom()).min().unwrap_or(u64::MAX);
         let wanted = self.private_bytes.saturating_sub(held) * u64::from(ranks);
-        if wanted > available / 10 * 9 { Err(Unfit::Memory) } else { Ok(()) }
+        if wanted > available_memory() / 10 * 9 { Err(Unfit::Memory) } else { Ok(()) }
     }
 }
 

@@ -7,14 +7,15 @@ use std::fs;
 
 use undying_log::Start;
 use undying_os::process;
+use undying_protocol::Incarnation;
 use undying_tether::Tether;
 
 use crate::fork::{Forked, Quiet, fork_detached};
 
 const OOM_SCORE: &str = "/proc/self/oom_score_adj";
 
-/// Parks this process, a fresh fork. Returns in each copy that is to be the rank.
-pub fn park(tether: &Tether) {
+/// Parks this process, a fresh fork of incarnation `parent`. Returns in each copy that is to be the rank.
+pub fn park(tether: &Tether, parent: Incarnation) {
     let _quiet = Quiet::new();
     let tie = || tether.arm_lifeline().unwrap_or_else(|_| process::exit_now(1));
     let name = rustix::thread::name().unwrap_or_default();
@@ -28,6 +29,10 @@ pub fn park(tether: &Tether) {
     loop {
         let incarnation = tether.await_orders(|orders| {
             let order = orders.start();
+            if order.incarnation > parent && order.pid != snapshot {
+                // The rank died before it could report this snapshot.
+                process::exit_now(0);
+            }
             (order.pid == snapshot && order.incarnation > board.started().incarnation)
                 .then_some(order.incarnation)
         });

@@ -64,9 +64,9 @@ pub struct Orders {
     /// How many of the rank's questions have been answered, and the marks that came with the last.
     pub answers: AtomicU64,
     marks: [AtomicU64; 3],
-    /// Set when every rank is through: the stub may now end as the rank did, with `final_status`.
+    /// Set when every rank is through: the stub may now end as the rank did, with `exit_code`.
     pub released: AtomicBool,
-    pub final_status: AtomicI32,
+    pub exit_code: AtomicI32,
     /// The number of the daemon's current life, and the port that it listens on, or 0.
     pub daemon_incarnation: AtomicU32,
     pub daemon_port: AtomicU32,

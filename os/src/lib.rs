@@ -3,4 +3,5 @@
 pub mod arena;
 pub mod descriptor;
 pub mod lifeline;
+pub mod machine;
 pub mod process;

@@ -2,8 +2,11 @@
 
 use std::fs;
 use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
 /// The kernel's number for this process, even where the program is shown another.
 pub fn real_pid() -> i32 {
@@ -51,8 +54,8 @@ pub fn kill_descendants() {
 
 /// Gives `report` the pid and wait status of a child that has ended, and only then reaps it: if
 /// this process dies in between, the child's next parent finds it again. False if there was none.
-pub fn reap(block: bool, report: impl FnOnce(i32, i32)) -> bool {
-    let options = libc::WEXITED | libc::WNOWAIT | if block { 0 } else { libc::WNOHANG };
+pub fn reap(report: impl FnOnce(i32, i32)) -> bool {
+    let options = libc::WEXITED | libc::WNOWAIT | libc::WNOHANG;
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
     // SAFETY: `info` is writable, all zeros is a valid value of it, and `waitid` fills in the
     // fields of a child's signal or leaves them zero.
@@ -85,4 +88,28 @@ pub fn fix_addresses() {
 /// Makes orphans below this process its children.
 pub fn adopt_orphans() -> std::io::Result<()> {
     Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
+}
+
+/// False for a process that has ended, even if it has not been reaped.
+pub fn is_alive(pid: i32) -> bool {
+    watch(pid).is_ok_and(|watched| !has_ended(&watched, Some(Duration::ZERO)))
+}
+
+/// A descriptor that becomes readable when the process ends.
+pub fn watch(pid: i32) -> std::io::Result<OwnedFd> {
+    let pid = Pid::from_raw(pid.max(0)).ok_or(rustix::io::Errno::SRCH)?;
+    Ok(rustix::process::pidfd_open(pid, PidfdFlags::empty())?)
+}
+
+fn has_ended(watched: &OwnedFd, limit: Option<Duration>) -> bool {
+    let limit = limit.and_then(|limit| limit.try_into().ok());
+    let poll = || rustix::event::poll(&mut [PollFd::new(watched, PollFlags::IN)], limit.as_ref());
+    rustix::io::retry_on_intr(poll) != Ok(0)
+}
+
+/// Returns once a process that was killed can no longer write to anything.
+pub fn await_end(pid: i32) {
+    if let Ok(watched) = watch(pid) {
+        has_ended(&watched, None);
+    }
 }

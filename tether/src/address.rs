@@ -11,6 +11,9 @@ use undying_protocol::Rank;
 /// Holds an [`Address`]. Its value is the same for every incarnation of a rank.
 pub const VARIABLE: &str = "UNDYING_JOB";
 
+/// What a daemon is called, in `ps` and as its first argument.
+pub const DAEMON_NAME: &str = "undying-daemon";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
     pub agent: i32,

@@ -1,0 +1,45 @@
+//! Why a job could not start, or the launcher could not go on.
+
+use std::io;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot run {0:?}: no such program{hint}", hint = if .0.exists() { format!("; did you mean ./{}?", .0.display()) } else { String::new() })]
+    NoSuchProgram(PathBuf),
+    #[error("cannot run {0:?}: it is not an executable file")]
+    NotExecutable(PathBuf),
+    #[error("{program:?} is linked to {library}, the ABI of {vendor}; Undying has MPICH's, so rebuild it with `undying cc` or with MPICH")]
+    ForeignAbi { program: PathBuf, library: String, vendor: &'static str },
+    #[error("--kill names rank {rank}, but the job has only {ranks} ranks, numbered from 0")]
+    NoSuchRank { rank: u32, ranks: u32 },
+    #[error("another job is using {0:?}")]
+    JobDirBusy(PathBuf),
+    #[error(transparent)]
+    Log(#[from] undying_log::AttachError),
+    #[error("cannot {action}: {source}")]
+    Io { action: String, source: io::Error },
+}
+
+impl Error {
+    /// As a shell would give it.
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Error::NoSuchProgram(_) => 127,
+            Error::NotExecutable(_) | Error::ForeignAbi { .. } => 126,
+            Error::NoSuchRank { .. } => 2,
+            Error::JobDirBusy(_) | Error::Log(_) | Error::Io { .. } => 1,
+        }
+    }
+}
+
+pub(crate) trait During<T> {
+    /// Names what was being done, to follow "cannot".
+    fn during(self, action: impl ToString) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, action: impl ToString) -> Result<T, Error> {
+        self.map_err(|source| Error::Io { action: action.to_string(), source: source.into() })
+    }
+}

@@ -1,0 +1,127 @@
+//! Handling what ranks, stubs and daemons report.
+
+use std::os::fd::AsRawFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
+
+use undying_os::process;
+use undying_protocol::Rank;
+use undying_protocol::control::{Marks, OnDivergence, Report, Signed};
+
+use super::{Job, LOOK, Snapshot, Wrapper, setup};
+use crate::Error;
+use crate::error::During;
+use crate::words::{self, say};
+
+impl Job {
+    pub(super) fn read_reports(&mut self) -> Result<(), Error> {
+        while let Some(report) = self.reports.receive().during("read a report")? {
+            self.backlog.push_back(report);
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_reports(&mut self) -> Result<(), Error> {
+        self.read_reports()?;
+        while self.must_restart.is_none()
+            && let Some(Signed { rank, report }) = self.backlog.pop_front()
+        {
+            if self.ending.is_none() || matches!(report, Report::Ended { .. }) {
+                self.handle_report(rank, report)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn answer(&self, rank: Rank, marks: Marks) {
+        self.host.orders(rank).answer(marks);
+        self.host.signals(rank).orders.ring();
+    }
+
+    pub(super) fn notice(&mut self, text: String) {
+        if self.notices.insert(text.clone()) {
+            say(text);
+        }
+    }
+
+    fn handle_report(&mut self, rank: Rank, report: Report) -> Result<(), Error> {
+        // What the rank wrote before it reported comes first.
+        let marks = self.marks(rank)?;
+        match report {
+            Report::DaemonReady { port } => self.daemon_is_ready(rank, port),
+            Report::SpawnFailed { reason } => {
+                self.fail(None, 126, format!("cannot run {:?} as rank {rank}: {reason}", self.program));
+            }
+            Report::Ended { pid, status } => self.process_ended(rank, pid, ExitStatus::from_raw(status))?,
+            Report::Stub { pid } => {
+                let watch = process::watch(pid).ok();
+                if let Some(watch) = &watch {
+                    setup::watch(&self.poll, watch.as_raw_fd(), LOOK).during("watch a stub")?;
+                }
+                let root = Some(self.host.board(rank).started().pid);
+                self.life(rank).wrapper = Some(Wrapper { root, stub: pid, _watch: watch });
+                self.answer(rank, marks);
+            }
+            Report::StartAfresh => {
+                self.life(rank).joined_at.get_or_insert(marks);
+                self.recover(rank, None)?;
+            }
+            Report::Joined { .. } => self.joined(rank, marks)?,
+            Report::Recovered { messages, bytes } => {
+                if let Some(failed_at) = self.life(rank).failed_at.take() {
+                    let (size, time) = (words::size(bytes), words::duration(failed_at.elapsed()));
+                    say(format!("rank {rank} recovered: replayed {messages} messages ({size}) in {time}"));
+                }
+            }
+            Report::Finalized => self.life(rank).finalized = true,
+            Report::Abort { code, reason } => {
+                let exit_code = if code != 0 && code as u8 == 0 { 1 } else { code as u8 };
+                self.fail(Some(rank), exit_code, format!("rank {rank} aborted the job: {reason}"));
+            }
+            Report::Diverged(divergence) => {
+                if divergence.content_only && self.host.settings.on_divergence == OnDivergence::Continue {
+                    say(format!("rank {rank} {divergence}; going on with what was logged"));
+                    self.answer(rank, marks);
+                } else {
+                    self.must_restart = Some(format!("rank {rank} {divergence}"));
+                }
+            }
+            Report::LogLost(reason) => self.must_restart = Some(format!("rank {rank} cannot go on: {reason}")),
+            Report::Tripped => self.inject_at_message(rank),
+            Report::MarkStreams => self.answer(rank, marks),
+            Report::SeekStreams(marks) => {
+                self.seek_streams(rank, marks)?;
+                self.answer(rank, marks);
+            }
+            Report::Parked { pid } => {
+                // If it has died already, its death was reported before it had a name.
+                let new = process::is_alive(pid).then(|| Snapshot { pid, marks, taken: Instant::now() });
+                self.discard_snapshot(rank);
+                self.life(rank).snapshot = new;
+                self.answer(rank, marks);
+            }
+            Report::Notice(text) => self.notice(text),
+        }
+        Ok(())
+    }
+
+    fn joined(&mut self, rank: Rank, marks: Marks) -> Result<(), Error> {
+        let life = self.life(rank);
+        let first = *life.joined_at.get_or_insert(marks);
+        if std::mem::take(&mut life.rejoining) {
+            self.seek_streams(rank, first)?;
+        }
+        self.host.board(rank).self_inflicted.store(false, SeqCst);
+        self.answer(rank, marks);
+        self.check_that_all_take_part();
+        Ok(())
+    }
+
+    pub(super) fn discard_snapshot(&mut self, rank: Rank) {
+        if let Some(snapshot) = self.life(rank).snapshot.take() {
+            process::kill(snapshot.pid);
+        }
+    }
+}

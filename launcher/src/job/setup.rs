@@ -1,0 +1,181 @@
+//! Everything that is made before the first process starts.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant, SystemTime};
+
+use mio::unix::SourceFd;
+use mio::{Interest, Poll, Token, Waker};
+use rustix::fs::MemfdFlags;
+use rustix::pipe::PipeFlags;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use undying_log::{Descriptors, Host};
+use undying_os::{machine, process};
+use undying_protocol::control::{self, Launch, OnDivergence, Settings};
+use undying_protocol::{Incarnation, Rank};
+use undying_tether::Reports;
+
+use super::daemons::Daemon;
+use super::{Job, LOOK, Member, output_token};
+use crate::error::During;
+use crate::faults::Plan;
+use crate::job_dir::JobDir;
+use crate::streams::{self, Input, OnMismatch, Output};
+use crate::{Error, JobSpec, program};
+
+/// The bounds on the default of `--log-memory`.
+const LEAST_LOG_MEMORY: u64 = 8 << 20;
+const MOST_LOG_MEMORY: u64 = 1 << 30;
+/// How long a signal waits for the loop, which a full standard output may block.
+const STOP_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) fn watch(poll: &Poll, descriptor: RawFd, token: Token) -> io::Result<()> {
+    poll.registry().register(&mut SourceFd(&descriptor), token, Interest::READABLE)
+}
+
+fn is_ignored(signal: i32) -> bool {
+    let status = machine::read("/proc/self/status");
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
+fn catch_signals(waker: Arc<Waker>) -> io::Result<Arc<AtomicI32>> {
+    let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
+    let mut signals = signal_hook::iterator::Signals::new([SIGCHLD, SIGXFSZ, SIGINT, SIGTERM].into_iter().chain(hangup))?;
+    let stop_signal = Arc::new(AtomicI32::new(0));
+    let shared = stop_signal.clone();
+    std::thread::Builder::new().spawn(move || {
+        let stop = signals.forever().find(|&signal| {
+            let stops = ![SIGCHLD, SIGXFSZ].contains(&signal);
+            shared.store(if stops { signal } else { 0 }, SeqCst);
+            let _ = waker.wake();
+            stops
+        });
+        std::thread::sleep(STOP_PATIENCE);
+        process::exit_now(128 + stop.unwrap_or(SIGTERM));
+    })?;
+    Ok(stop_signal)
+}
+
+fn settings(spec: &JobSpec, secret: [u8; 32], job_dir: PathBuf, scratch: PathBuf) -> Settings {
+    let ranks = u64::from(spec.ranks);
+    let free_disk = || rustix::fs::statvfs(&scratch).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
+    let memory_share = || (machine::available_memory() / 4 / ranks).clamp(LEAST_LOG_MEMORY, MOST_LOG_MEMORY);
+    Settings {
+        ranks: spec.ranks,
+        transport: spec.transport,
+        on_divergence: spec.on_divergence,
+        secret,
+        started_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
+        log_memory: spec.log_memory.unwrap_or_else(memory_share),
+        log_disk: spec.log_disk.unwrap_or_else(|| free_disk() / 2 / ranks),
+        cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
+        job_dir,
+        scratch,
+    }
+}
+
+/// Encodes the user's command for the daemons, and raises the limit on open files for our own use.
+fn encode_launch(spec: &JobSpec) -> io::Result<File> {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let launch = Launch {
+        program: spec.program.clone(),
+        arguments: spec.arguments.clone(),
+        environment: spec.toolkit.iter().flat_map(|toolkit| toolkit.environment()).collect(),
+        open_files: limit.current,
+    };
+    let mut file = File::from(rustix::fs::memfd_create("undying-command", MemfdFlags::CLOEXEC)?);
+    file.write_all(&control::encode(&launch).map_err(io::Error::other)?)?;
+    Ok(file)
+}
+
+impl Member {
+    fn new(rank: Rank, host: &Host, poll: &Poll, input: &Input) -> io::Result<Member> {
+        let on_mismatch = match host.settings.on_divergence {
+            OnDivergence::Restart => OnMismatch::Stop,
+            OnDivergence::Continue => OnMismatch::Follow,
+        };
+        let stdout = Output::new(rustix::stdio::stdout(), on_mismatch, &host.settings)?;
+        // A dying process says things there that its replay will not.
+        let stderr = Output::new(rustix::stdio::stderr(), OnMismatch::Follow, &host.settings)?;
+        let daemon = Daemon::new()?;
+        let stdin = if rank == Rank(0) { input.pipe.as_raw_fd() } else { -1 };
+        let pipes = [stdin, stdout.pipe.as_raw_fd(), stderr.pipe.as_raw_fd()];
+        pipes[1..].iter().try_for_each(|&pipe| watch(poll, pipe, output_token(rank)))?;
+        let orders = host.orders(rank);
+        orders.standard_streams.iter().zip(pipes).for_each(|(word, pipe)| word.store(pipe, Relaxed));
+        orders.daemon_pipe.store(daemon.pipe.as_raw_fd(), Relaxed);
+        let (life, deaths) = Default::default();
+        Ok(Member { incarnation: Incarnation(0), life, deaths, daemon, stdout, stderr, last_victim: 0 })
+    }
+}
+
+impl Job {
+    pub(super) fn new(spec: JobSpec) -> Result<Job, Error> {
+        program::check(&spec.program)?;
+        if let Some(fault) = spec.faults.iter().find(|fault| fault.rank >= spec.ranks) {
+            return Err(Error::NoSuchRank { rank: fault.rank, ranks: spec.ranks });
+        }
+        process::adopt_orphans().during("become a subreaper")?;
+        let launch = encode_launch(&spec).during("store the command")?;
+
+        let scratch = spec.scratch.clone().unwrap_or_else(std::env::temp_dir);
+        let using_scratch = format!("use {scratch:?} for scratch files; name a directory with --scratch");
+        let scratch = std::path::absolute(scratch).during(&using_scratch)?;
+        let spill = tempfile::tempfile_in(&scratch).during(&using_scratch)?;
+        let mut random = [0; 36];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).during("make the job's secret")?;
+        let (secret, id) = random.split_first_chunk().expect("long enough");
+        let id: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let job_dir = JobDir::open(spec.job_dir.as_deref(), &id, &scratch)?;
+
+        let making_pipes = format!("make the pipes of {} ranks", spec.ranks);
+        let reports = streams::open_pipe().during(&making_pipes)?;
+        let (_, lifeline) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC).during(&making_pipes)?;
+        let descriptors = Descriptors {
+            agent: process::real_pid(),
+            reports: reports.as_raw_fd(),
+            lifeline: lifeline.as_raw_fd(),
+            spill: spill.as_raw_fd(),
+        };
+        let (host, memory) = Host::create(settings(&spec, *secret, job_dir.path.clone(), scratch), descriptors)?;
+
+        let poll = Poll::new().during(&making_pipes)?;
+        watch(&poll, reports.as_raw_fd(), LOOK).during(&making_pipes)?;
+        let waker = Arc::new(Waker::new(poll.registry(), LOOK).during(&making_pipes)?);
+        let input = Input::new(&host.settings, poll.registry(), LOOK, waker.clone()).during(&making_pipes)?;
+        let members = host.ranks().map(|rank| Member::new(rank, &host, &poll, &input));
+        Ok(Job {
+            members: members.collect::<io::Result<_>>().during(&making_pipes)?,
+            stop_signal: catch_signals(waker).during("catch signals")?,
+            host,
+            poll,
+            reports: Reports(reports),
+            backlog: Default::default(),
+            input,
+            plan: Plan(spec.faults),
+            program: spec.program,
+            launch,
+            memory,
+            spill,
+            _lifeline: lifeline,
+            job_dir,
+            started: Instant::now(),
+            notices: Default::default(),
+            out_of_memory_kills: machine::out_of_memory_kills(),
+            restarts: 0,
+            must_restart: None,
+            output_changed: false,
+            prompt_due: None,
+            late_failure: None,
+            ending: None,
+        })
+    }
+}

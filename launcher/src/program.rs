@@ -1,0 +1,49 @@
+//! Checks on the user's program, so that a mistake gets one line instead of one for each rank.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use elf::ElfStream;
+use elf::endian::AnyEndian;
+use rustix::fs::Access;
+
+use crate::Error;
+
+fn is_executable(path: &Path) -> bool {
+    path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok()
+}
+
+fn locate(program: &OsStr) -> Result<PathBuf, Error> {
+    let path = PathBuf::from(program);
+    if !program.as_bytes().contains(&b'/') {
+        let search = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+        let mut candidates = std::env::split_paths(&search).map(|directory| directory.join(program));
+        return candidates.find(|candidate| is_executable(candidate)).ok_or(Error::NoSuchProgram(path));
+    }
+    match (path.exists(), is_executable(&path)) {
+        (false, _) => Err(Error::NoSuchProgram(path)),
+        (true, false) => Err(Error::NotExecutable(path)),
+        (true, true) => Ok(path),
+    }
+}
+
+/// The shared libraries that an executable names. `None` for a script or a static binary.
+fn needed_libraries(path: &Path) -> Option<Vec<String>> {
+    let mut file = ElfStream::<AnyEndian, _>::open_stream(File::open(path).ok()?).ok()?;
+    let needed = file.dynamic().ok()??.iter().filter(|entry| entry.d_tag == elf::abi::DT_NEEDED);
+    let offsets: Vec<_> = needed.map(|entry| entry.d_val() as usize).collect();
+    let (_, names) = file.dynamic_symbol_table().ok()??;
+    offsets.into_iter().map(|offset| names.get(offset).ok().map(str::to_owned)).collect()
+}
+
+pub fn check(program: &OsStr) -> Result<(), Error> {
+    let program = locate(program)?;
+    for library in needed_libraries(&program).unwrap_or_default() {
+        if let Some(vendor) = undying_protocol::control::foreign_abi(&library) {
+            return Err(Error::ForeignAbi { program, library, vendor });
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! What the user asked for.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::{Fault, OnDivergence, Toolkit, Transport};
+
+/// The most ranks on one host.
+pub const MAX_RANKS: u32 = 4096;
+
+#[derive(Debug, Default)]
+pub struct JobSpec {
+    pub ranks: u32,
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    /// The library to preload. A Rust program that links the runtime needs none.
+    pub toolkit: Option<Toolkit>,
+    pub transport: Transport,
+    pub on_divergence: OnDivergence,
+    pub faults: Vec<Fault>,
+    pub job_dir: Option<PathBuf>,
+    pub scratch: Option<PathBuf>,
+    /// Bytes for each rank. The defaults follow the machine.
+    pub log_memory: Option<u64>,
+    pub log_disk: Option<u64>,
+}
