@@ -23,8 +23,8 @@ use undying_log::{Host, Relief, Role, Spiller};
 use undying_os::process;
 use undying_protocol::Rank;
 use undying_protocol::control::{Report, Transport};
-use undying_tether::{Address, report};
 pub use undying_tether::DAEMON_NAME;
+use undying_tether::{Address, report};
 use undying_transport::Links;
 
 use crate::snapshot_timer::SnapshotTimer;
@@ -39,7 +39,8 @@ const FIRST_LINK_TOKEN: usize = 3;
 pub fn run() -> io::Result<()> {
     rustix::thread::set_name(&std::ffi::CString::new(DAEMON_NAME)?)?;
     process::adopt_orphans()?;
-    let address = Address::from_environment().ok_or_else(|| io::Error::other("only `undying run` starts a daemon"))?;
+    let address = Address::from_environment()
+        .ok_or_else(|| io::Error::other("only `undying run` starts a daemon"))?;
     let host = Arc::new(address.attach(Role::Daemon(address.rank)).map_err(io::Error::other)?);
     Daemon::new(host, address.rank)?.serve()?;
     process::kill_descendants();
@@ -67,15 +68,18 @@ fn drain(mut pipe: impl Read) -> bool {
 impl Daemon {
     fn new(host: Arc<Host>, rank: Rank) -> io::Result<Daemon> {
         let poll = Poll::new()?;
-        let open = |descriptor| host.reopen(descriptor, OFlags::RDONLY | OFlags::NONBLOCK).map(File::from);
+        let open =
+            |descriptor| host.reopen(descriptor, OFlags::RDONLY | OFlags::NONBLOCK).map(File::from);
         let wake = open(host.orders(rank).daemon_pipe.load(Relaxed))?;
         let lifeline = open(host.descriptors.lifeline)?;
         let (children, handler) = UnixStream::pair()?;
         children.set_nonblocking(true)?;
         signal_hook::low_level::pipe::register(signal_hook::consts::SIGCHLD, handler)?;
-        for (token, descriptor) in
-            [(WAKE, wake.as_raw_fd()), (CHILDREN, children.as_raw_fd()), (LIFELINE, lifeline.as_raw_fd())]
-        {
+        for (token, descriptor) in [
+            (WAKE, wake.as_raw_fd()),
+            (CHILDREN, children.as_raw_fd()),
+            (LIFELINE, lifeline.as_raw_fd()),
+        ] {
             poll.registry().register(&mut SourceFd(&descriptor), token, Interest::READABLE)?;
         }
         let links = (host.settings.transport == Transport::Tcp)

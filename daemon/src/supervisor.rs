@@ -23,12 +23,15 @@ pub struct Supervisor {
 impl Supervisor {
     pub fn new(host: Arc<Host>, rank: Rank) -> io::Result<Supervisor> {
         // Reopened, because all daemons share the offset of their standard input.
-        let launch = control::decode(&std::fs::read("/proc/self/fd/0")?).map_err(io::Error::other)?;
+        let launch =
+            control::decode(&std::fs::read("/proc/self/fd/0")?).map_err(io::Error::other)?;
         Ok(Supervisor { host, rank, launch })
     }
 
     pub fn report_deaths(&self) {
-        while process::reap(|pid, status| report(&self.host, self.rank, Report::Ended { pid, status })) {}
+        while process::reap(|pid, status| {
+            report(&self.host, self.rank, Report::Ended { pid, status })
+        }) {}
     }
 
     pub fn start_if_ordered(&self) {
@@ -60,7 +63,8 @@ impl Supervisor {
         // The launcher raised this limit for our own sockets and pipes. The program gets the user's.
         let raised = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: self.launch.open_files, ..raised })?;
-        let started = undying_tether::start_incarnation(command, &self.host, self.rank, incarnation);
+        let started =
+            undying_tether::start_incarnation(command, &self.host, self.rank, incarnation);
         setrlimit(Resource::Nofile, raised)?;
         started
     }

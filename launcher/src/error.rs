@@ -9,7 +9,9 @@ pub enum Error {
     NoSuchProgram(PathBuf),
     #[error("cannot run {0:?}: it is not an executable file")]
     NotExecutable(PathBuf),
-    #[error("{program:?} is linked to {library}, the ABI of {vendor}; Undying has MPICH's, so rebuild it with `undying cc` or with MPICH")]
+    #[error(
+        "{program:?} is linked to {library}, the ABI of {vendor}; Undying has MPICH's, so rebuild it with `undying cc` or with MPICH"
+    )]
     ForeignAbi { program: PathBuf, library: String, vendor: &'static str },
     #[error("--kill names rank {rank}, but the job has only {ranks} ranks, numbered from 0")]
     NoSuchRank { rank: u32, ranks: u32 },

@@ -58,7 +58,8 @@ impl Plan {
         let moment = self.next_message(rank).map(Moment::Message);
         let mut taken: Vec<Fault> = Vec::new();
         self.0.retain(|fault| {
-            let fires = fault.rank == rank.0 && Some(fault.moment) == moment && !taken.contains(fault);
+            let fires =
+                fault.rank == rank.0 && Some(fault.moment) == moment && !taken.contains(fault);
             taken.extend(fires.then_some(*fault));
             !fires
         });
@@ -67,7 +68,9 @@ impl Plan {
 
     /// Takes the faults whose time has come.
     pub fn take_due(&mut self, elapsed: Duration) -> Vec<Fault> {
-        self.0.extract_if(.., |fault| matches!(fault.moment, Moment::After(time) if time <= elapsed)).collect()
+        self.0
+            .extract_if(.., |fault| matches!(fault.moment, Moment::After(time) if time <= elapsed))
+            .collect()
     }
 
     pub fn next_time(&self) -> Option<Duration> {

@@ -36,7 +36,9 @@ impl JobDir {
                 .during("make a job directory; name one with --job-dir")?,
         };
         let lock = File::open(&path).during(format!("open {path:?}"))?;
-        if rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
+        if rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive)
+            == Err(Errno::WOULDBLOCK)
+        {
             return Err(Error::JobDirBusy(path));
         }
         undying_undo::begin(&path).during(format!("write to {path:?}"))?;
@@ -49,7 +51,11 @@ impl Drop for JobDir {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(self.path.join("undo"));
         if !self.named && fs::remove_dir(&self.path).is_ok() {
-            let _ = self.path.parent().filter(|parent| parent.ends_with(DEFAULT_PARENT)).map(fs::remove_dir);
+            let _ = self
+                .path
+                .parent()
+                .filter(|parent| parent.ends_with(DEFAULT_PARENT))
+                .map(fs::remove_dir);
         }
     }
 }

@@ -19,8 +19,11 @@ fn locate(program: &OsStr) -> Result<PathBuf, Error> {
     let path = PathBuf::from(program);
     if !program.as_bytes().contains(&b'/') {
         let search = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-        let mut candidates = std::env::split_paths(&search).map(|directory| directory.join(program));
-        return candidates.find(|candidate| is_executable(candidate)).ok_or(Error::NoSuchProgram(path));
+        let mut candidates =
+            std::env::split_paths(&search).map(|directory| directory.join(program));
+        return candidates
+            .find(|candidate| is_executable(candidate))
+            .ok_or(Error::NoSuchProgram(path));
     }
     match (path.exists(), is_executable(&path)) {
         (false, _) => Err(Error::NoSuchProgram(path)),

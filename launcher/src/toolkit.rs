@@ -36,7 +36,10 @@ fn candidates() -> impl Iterator<Item = PathBuf> {
     (cache.map(|cache| cache.join("undying")).into_iter())
         .chain(shared.map(|directory| directory.join(&private)))
         // LD_PRELOAD has no way to quote these.
-        .filter(|path| path.is_absolute() && !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)))
+        .filter(|path| {
+            path.is_absolute()
+                && !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
+        })
 }
 
 impl Bundle {
@@ -69,14 +72,17 @@ impl Bundle {
             if !self.is_unpacked(&toolkit) {
                 // A cleaner of temporary files may have left half of it.
                 let _ = fs::remove_dir_all(&toolkit.root);
-                fs::rename(&draft, &toolkit.root).or_else(|error| self.is_unpacked(&toolkit).then_some(()).ok_or(error))?;
+                fs::rename(&draft, &toolkit.root)
+                    .or_else(|error| self.is_unpacked(&toolkit).then_some(()).ok_or(error))?;
             }
         }
         Ok(toolkit)
     }
 
     fn is_unpacked(&self, toolkit: &Toolkit) -> bool {
-        let has_size = |path: PathBuf, bytes: &[u8]| path.metadata().is_ok_and(|file| file.len() == bytes.len() as u64);
+        let has_size = |path: PathBuf, bytes: &[u8]| {
+            path.metadata().is_ok_and(|file| file.len() == bytes.len() as u64)
+        };
         ALIASES.iter().all(|alias| has_size(toolkit.lib().join(alias), self.library))
             && self.headers.iter().all(|(name, text)| has_size(toolkit.include().join(name), text))
     }
@@ -86,7 +92,9 @@ impl Bundle {
         fs::create_dir(toolkit.include())?;
         fs::write(toolkit.lib().join(LIBRARY), self.library)?;
         ALIASES.iter().try_for_each(|alias| symlink(LIBRARY, toolkit.lib().join(alias)))?;
-        self.headers.iter().try_for_each(|(name, text)| fs::write(toolkit.include().join(name), text))
+        self.headers
+            .iter()
+            .try_for_each(|(name, text)| fs::write(toolkit.include().join(name), text))
     }
 }
 
@@ -110,6 +118,9 @@ impl Toolkit {
             (name.into(), parts.join(":".as_ref()))
         };
         // The user's own preloads come first, so that profilers can wrap MPI.
-        vec![extend("LD_PRELOAD", self.lib().join(LIBRARY), false), extend("LD_LIBRARY_PATH", self.lib(), true)]
+        vec![
+            extend("LD_PRELOAD", self.lib().join(LIBRARY), false),
+            extend("LD_LIBRARY_PATH", self.lib(), true),
+        ]
     }
 }

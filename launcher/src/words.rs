@@ -16,7 +16,8 @@ pub fn say(text: impl AsRef<str>) {
 }
 
 pub fn signal_name(signal: i32) -> String {
-    signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned)
+    signal_hook::low_level::signal_name(signal)
+        .map_or_else(|| format!("signal {signal}"), str::to_owned)
 }
 
 pub fn duration(time: Duration) -> String {

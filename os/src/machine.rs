@@ -15,7 +15,8 @@ pub fn read(path: impl AsRef<Path>) -> String {
 
 /// The names that each version of control groups gives to a limit, its use, and its kills.
 const VERSION_2: [&str; 3] = ["memory.max", "memory.current", "memory.events"];
-const VERSION_1: [&str; 3] = ["memory.limit_in_bytes", "memory.usage_in_bytes", "memory.oom_control"];
+const VERSION_1: [&str; 3] =
+    ["memory.limit_in_bytes", "memory.usage_in_bytes", "memory.oom_control"];
 
 /// The directories of this process's memory control groups, innermost first.
 fn control_groups() -> Vec<(PathBuf, [&'static str; 3])> {
@@ -37,7 +38,8 @@ pub fn available_memory() -> u64 {
     let headrooms = control_groups().into_iter().filter_map(|(directory, [limit, used, _])| {
         let [limit, used] = [limit, used].map(|file| field(&read(directory.join(file)), ""));
         let limit = limit?;
-        let reclaimable = field(&read(directory.join("memory.stat")), "inactive_file ").unwrap_or(0);
+        let reclaimable =
+            field(&read(directory.join("memory.stat")), "inactive_file ").unwrap_or(0);
         Some(limit.saturating_add(reclaimable).saturating_sub(used?))
     });
     let machine = field(&read("/proc/meminfo"), "MemAvailable:").map(|kib| kib << 10);
@@ -47,5 +49,8 @@ pub fn available_memory() -> u64 {
 /// How many processes the kernel has killed for lack of memory, in the narrowest scope it counts.
 pub fn out_of_memory_kills() -> u64 {
     let tables = control_groups().into_iter().map(|(directory, [.., kills])| directory.join(kills));
-    tables.chain(["/proc/vmstat".into()]).find_map(|table| field(&read(table), "oom_kill ")).unwrap_or(0)
+    tables
+        .chain(["/proc/vmstat".into()])
+        .find_map(|table| field(&read(table), "oom_kill "))
+        .unwrap_or(0)
 }

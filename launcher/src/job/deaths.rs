@@ -23,7 +23,9 @@ pub(super) fn is_sent_by_others(signal: i32) -> bool {
 
 pub(super) fn describe(status: ExitStatus) -> String {
     match status.signal() {
-        Some(signal) if is_sent_by_others(signal) => format!("was killed by {}", signal_name(signal)),
+        Some(signal) if is_sent_by_others(signal) => {
+            format!("was killed by {}", signal_name(signal))
+        }
         Some(signal) => format!("crashed with {}", signal_name(signal)),
         None => format!("exited with code {}", exit_code(status)),
     }
@@ -66,27 +68,45 @@ impl Job {
     pub(super) fn check_stubs(&mut self) -> Result<(), Error> {
         for rank in self.host.ranks() {
             let stub = self.life(rank).wrapper.as_ref().map(|wrapper| wrapper.stub);
-            if let Some(stub) = stub.filter(|&stub| self.awaits_release(rank) && !process::is_alive(stub)) {
-                self.recover_with_wrapper(rank, format!("the stub of rank {rank} (pid {stub}) was killed"))?;
+            if let Some(stub) =
+                stub.filter(|&stub| self.awaits_release(rank) && !process::is_alive(stub))
+            {
+                self.recover_with_wrapper(
+                    rank,
+                    format!("the stub of rank {rank} (pid {stub}) was killed"),
+                )?;
             }
         }
         Ok(())
     }
 
     fn awaits_release(&self, rank: Rank) -> bool {
-        self.ending.is_none() && self.must_restart.is_none() && !self.host.orders(rank).released.load(SeqCst)
+        self.ending.is_none()
+            && self.must_restart.is_none()
+            && !self.host.orders(rank).released.load(SeqCst)
     }
 
     /// The process that runs, or is about to run, the rank's program.
     pub(super) fn current_process(&self, rank: Rank) -> Option<i32> {
         let (member, started) = (&self.members[rank.index()], self.host.board(rank).started());
-        (member.life.phase == Phase::Running && started.incarnation == member.incarnation).then_some(started.pid)
+        (member.life.phase == Phase::Running && started.incarnation == member.incarnation)
+            .then_some(started.pid)
     }
 
     /// A pid that is none of the rank's is ignored: an orphan, or a death that was reported twice.
-    pub(super) fn process_ended(&mut self, rank: Rank, pid: i32, status: ExitStatus) -> Result<(), Error> {
+    pub(super) fn process_ended(
+        &mut self,
+        rank: Rank,
+        pid: i32,
+        status: ExitStatus,
+    ) -> Result<(), Error> {
         let life = self.life(rank);
-        if life.wrapper.as_mut().and_then(|wrapper| wrapper.root.take_if(|root| *root == pid)).is_some() {
+        if life
+            .wrapper
+            .as_mut()
+            .and_then(|wrapper| wrapper.root.take_if(|root| *root == pid))
+            .is_some()
+        {
             self.wrapper_ended(rank, pid, status)
         } else if self.ending.is_some() {
             Ok(())
@@ -117,7 +137,9 @@ impl Job {
         let death = format!("the snapshot of rank {rank} (pid {pid}) {}", describe(status));
         let (board, incarnation) = (self.host.board(rank), self.members[rank.index()].incarnation);
         // If it was about to start an incarnation, taking that number shuts out a late copy.
-        if self.host.orders(rank).start().pid == pid && board.begin(undying_log::Start { incarnation, pid: 0 }) {
+        if self.host.orders(rank).start().pid == pid
+            && board.begin(undying_log::Start { incarnation, pid: 0 })
+        {
             return self.recover(rank, Some(death));
         }
         say(format!("{death}; asking for a new one"));
@@ -128,14 +150,17 @@ impl Job {
 
     fn program_ended(&mut self, rank: Rank, pid: i32, status: ExitStatus) -> Result<(), Error> {
         let board = self.host.board(rank);
-        let (progress, joined) = (board.sends.load(SeqCst), board.seat() != undying_log::Seat::Open);
+        let (progress, joined) =
+            (board.sends.load(SeqCst), board.seat() != undying_log::Seat::Open);
         let self_inflicted = board.self_inflicted.swap(false, SeqCst);
         let death = match status.signal() {
             Some(SIGKILL) if self.kernel_has_killed() => Death::OutOfMemory,
             Some(signal) if is_sent_by_others(signal) && !self_inflicted => Death::Killed,
             Some(signal) => Death::Crashed { signal },
             // A script whose program was killed before it had a stub. Or it chose this code.
-            None if !joined && status.code() == Some(KILLED_UNDER_SHELL) => Death::Crashed { signal: SIGKILL },
+            None if !joined && status.code() == Some(KILLED_UNDER_SHELL) => {
+                Death::Crashed { signal: SIGKILL }
+            }
             None => {
                 self.program_exited(rank, exit_code(status));
                 return Ok(());

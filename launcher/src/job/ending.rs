@@ -55,14 +55,22 @@ impl Job {
         match (life.finalized, life.joined_at.is_some(), code) {
             (true, ..) | (false, false, 0) => life.phase = Phase::Through(code),
             (false, true, 0) => {
-                return self.fail(Some(rank), 1, format!("rank {rank} exited without calling MPI_Finalize"));
+                return self.fail(
+                    Some(rank),
+                    1,
+                    format!("rank {rank} exited without calling MPI_Finalize"),
+                );
             }
-            _ => return self.fail(Some(rank), code, format!("rank {rank} exited with code {code}")),
+            _ => {
+                return self.fail(Some(rank), code, format!("rank {rank} exited with code {code}"));
+            }
         }
         self.discard_snapshot(rank);
         self.check_replayed_output(rank);
         self.check_that_all_take_part();
-        if self.must_restart.is_none() && self.members.iter().all(|member| member.life.phase != Phase::Running) {
+        if self.must_restart.is_none()
+            && self.members.iter().all(|member| member.life.phase != Phase::Running)
+        {
             self.commit();
         }
     }
@@ -70,9 +78,14 @@ impl Job {
     /// A command that never uses MPI is fine, unless other ranks will wait for it.
     pub(super) fn check_that_all_take_part(&mut self) {
         let lives = || self.members.iter().map(|member| &member.life);
-        let absent = lives().position(|life| life.phase != Phase::Running && life.joined_at.is_none());
+        let absent =
+            lives().position(|life| life.phase != Phase::Running && life.joined_at.is_none());
         if let Some(rank) = absent.filter(|_| lives().any(|life| life.joined_at.is_some())) {
-            self.fail(None, 1, format!("rank {rank} exited without calling MPI_Init or MPI_Finalize"));
+            self.fail(
+                None,
+                1,
+                format!("rank {rank} exited without calling MPI_Init or MPI_Finalize"),
+            );
         }
     }
 
@@ -101,17 +114,22 @@ impl Job {
             let all_done = self.members.iter().all(|member| member.life.phase == Phase::Done);
             return all_done.then(|| self.late_failure.unwrap_or(0));
         };
-        let wrapper = ending.awaited.and_then(|rank| self.members[rank.index()].life.wrapper.as_ref()?.root);
+        let wrapper =
+            ending.awaited.and_then(|rank| self.members[rank.index()].life.wrapper.as_ref()?.root);
         (wrapper.is_none() || Instant::now() >= ending.deadline).then_some(ending.code)
     }
 
     pub(super) fn conclude(mut self, outcome: Result<u8, Error>) -> Result<u8, Error> {
         let code = match outcome.and_then(|code| self.flush_output(code == 0).map(|()| code)) {
-            Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::BrokenPipe => return Ok(BROKEN_PIPE),
+            Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::BrokenPipe => {
+                return Ok(BROKEN_PIPE);
+            }
             other => other?,
         };
         if code == 0 {
-            self.plan.0.iter().for_each(|fault| say(format!("--kill {fault} did not happen: the job ended first")));
+            self.plan.0.iter().for_each(|fault| {
+                say(format!("--kill {fault} did not happen: the job ended first"))
+            });
         }
         Ok(if code == 0 && self.output_changed { OUTPUT_CHANGED } else { code })
     }

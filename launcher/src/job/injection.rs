@@ -24,7 +24,8 @@ impl Job {
             Victim::Snapshot => self.life(rank).snapshot.as_ref().map(|snapshot| snapshot.pid),
         };
         let member = self.member(rank);
-        let Some(pid) = target.filter(|&pid| pid != member.last_victim && process::is_alive(pid)) else {
+        let Some(pid) = target.filter(|&pid| pid != member.last_victim && process::is_alive(pid))
+        else {
             return false;
         };
         member.last_victim = pid;

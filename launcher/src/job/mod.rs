@@ -150,7 +150,8 @@ impl Job {
             if let Some(code) = self.exit_code() {
                 return Ok(code);
             }
-            let timeout = self.next_deadline().map(|due| due.saturating_duration_since(Instant::now()));
+            let timeout =
+                self.next_deadline().map(|due| due.saturating_duration_since(Instant::now()));
             match self.poll.poll(&mut events, timeout) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 other => other.during("wait for events")?,
@@ -181,7 +182,14 @@ impl Job {
     fn next_deadline(&self) -> Option<Instant> {
         // A fault whose victim is just being restarted is tried again soon.
         let soon = Instant::now() + Duration::from_millis(1);
-        let fault = self.plan.next_time().and_then(|time| self.started.checked_add(time)).map(|due| due.max(soon));
-        [fault, self.prompt_due, self.ending.as_ref().map(|ending| ending.deadline)].into_iter().flatten().min()
+        let fault = self
+            .plan
+            .next_time()
+            .and_then(|time| self.started.checked_add(time))
+            .map(|due| due.max(soon));
+        [fault, self.prompt_due, self.ending.as_ref().map(|ending| ending.deadline)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }

@@ -45,19 +45,25 @@ impl Job {
         }
         self.ring_all();
 
-        let snapshot_usable = self.life(rank).snapshot.is_some() && self.host.hold_for_snapshot(rank);
+        let snapshot_usable =
+            self.life(rank).snapshot.is_some() && self.host.hold_for_snapshot(rank);
         let situation = Situation {
             snapshot_usable,
             start_usable: !snapshot_usable && self.host.hold_for_start(rank),
             unreplayable: self.host.board(rank).unreplayable.load(SeqCst),
             job_restarts: self.restarts,
         };
-        let announce = |point: &str| death.iter().for_each(|death| say(format!("{death}; restarting it from {point}")));
+        let announce = |point: &str| {
+            death.iter().for_each(|death| say(format!("{death}; restarting it from {point}")))
+        };
         match ladder::first_sound_rung(situation) {
             Rung::Snapshot => {
                 let snapshot = self.life(rank).snapshot.as_ref().expect("it is usable");
                 let (pid, marks) = (snapshot.pid, snapshot.marks);
-                announce(&format!("its snapshot of {} ago", words::duration(snapshot.taken.elapsed())));
+                announce(&format!(
+                    "its snapshot of {} ago",
+                    words::duration(snapshot.taken.elapsed())
+                ));
                 self.seek_streams(rank, marks)?;
                 self.order_start(rank, pid);
             }
@@ -70,7 +76,10 @@ impl Job {
                     true => "it had done something that cannot be replayed",
                     false => "it has no snapshot that the log still reaches back to",
                 };
-                self.must_restart = Some(format!("{}, and {why}", death.unwrap_or(format!("rank {rank} has threads"))));
+                self.must_restart = Some(format!(
+                    "{}, and {why}",
+                    death.unwrap_or(format!("rank {rank} has threads"))
+                ));
             }
         }
         Ok(())
@@ -107,7 +116,9 @@ impl Job {
             environment.split(|&byte| byte == 0).any(|entry| entry == mark.as_bytes())
         };
         let is_daemon = |pid: &i32| self.members.iter().any(|member| member.daemon.pid == *pid);
-        let orphans = process::children(process::real_pid()).into_iter().filter(|pid| !is_daemon(pid) && is_marked(pid));
+        let orphans = process::children(process::real_pid())
+            .into_iter()
+            .filter(|pid| !is_daemon(pid) && is_marked(pid));
         let roots = process::children(daemon).into_iter().chain(orphans);
         roots.flat_map(process::tree).filter(|&pid| process::is_alive(pid)).collect()
     }
@@ -123,24 +134,38 @@ impl Job {
         }
         self.host.board(rank).stub.store(0, SeqCst);
         self.read_reports()?;
-        self.backlog.retain(|signed| signed.rank != rank || matches!(signed.report, Report::DaemonReady { .. }));
+        self.backlog.retain(|signed| {
+            signed.rank != rank || matches!(signed.report, Report::DaemonReady { .. })
+        });
         Ok(())
     }
 
     /// Rung 4: every rank goes back to `main`, and the files to what they were.
     pub(super) fn restart_job_if_needed(&mut self) -> Result<(), Error> {
-        let Some(reason) = self.must_restart.clone().filter(|_| self.ending.is_none()) else { return Ok(()) };
+        let Some(reason) = self.must_restart.clone().filter(|_| self.ending.is_none()) else {
+            return Ok(());
+        };
         process::kill_descendants();
         self.read_reports()?;
         self.backlog.clear();
-        if ladder::first_sound_rung(Situation { job_restarts: self.restarts, ..Default::default() }) == Rung::None {
-            self.fail(None, 1, format!("{reason}; the job has been restarted {JOB_RESTARTS} times, and stops"));
+        if ladder::first_sound_rung(Situation { job_restarts: self.restarts, ..Default::default() })
+            == Rung::None
+        {
+            self.fail(
+                None,
+                1,
+                format!("{reason}; the job has been restarted {JOB_RESTARTS} times, and stops"),
+            );
             return Ok(());
         }
         let rollback = match undying_undo::roll_back(&self.job_dir.path) {
             Ok(rollback) => rollback,
             Err(error) => {
-                self.fail(None, 1, format!("{reason}; the job cannot be restarted, because {error}"));
+                self.fail(
+                    None,
+                    1,
+                    format!("{reason}; the job cannot be restarted, because {error}"),
+                );
                 return Ok(());
             }
         };

@@ -52,9 +52,15 @@ impl Job {
         match report {
             Report::DaemonReady { port } => self.daemon_is_ready(rank, port),
             Report::SpawnFailed { reason } => {
-                self.fail(None, 126, format!("cannot run {:?} as rank {rank}: {reason}", self.program));
+                self.fail(
+                    None,
+                    126,
+                    format!("cannot run {:?} as rank {rank}: {reason}", self.program),
+                );
             }
-            Report::Ended { pid, status } => self.process_ended(rank, pid, ExitStatus::from_raw(status))?,
+            Report::Ended { pid, status } => {
+                self.process_ended(rank, pid, ExitStatus::from_raw(status))?
+            }
             Report::Stub { pid } => {
                 let watch = process::watch(pid).ok();
                 if let Some(watch) = &watch {
@@ -72,7 +78,9 @@ impl Job {
             Report::Recovered { messages, bytes } => {
                 if let Some(failed_at) = self.life(rank).failed_at.take() {
                     let (size, time) = (words::size(bytes), words::duration(failed_at.elapsed()));
-                    say(format!("rank {rank} recovered: replayed {messages} messages ({size}) in {time}"));
+                    say(format!(
+                        "rank {rank} recovered: replayed {messages} messages ({size}) in {time}"
+                    ));
                 }
             }
             Report::Finalized => self.life(rank).finalized = true,
@@ -81,14 +89,18 @@ impl Job {
                 self.fail(Some(rank), exit_code, format!("rank {rank} aborted the job: {reason}"));
             }
             Report::Diverged(divergence) => {
-                if divergence.content_only && self.host.settings.on_divergence == OnDivergence::Continue {
+                if divergence.content_only
+                    && self.host.settings.on_divergence == OnDivergence::Continue
+                {
                     say(format!("rank {rank} {divergence}; going on with what was logged"));
                     self.answer(rank, marks);
                 } else {
                     self.must_restart = Some(format!("rank {rank} {divergence}"));
                 }
             }
-            Report::LogLost(reason) => self.must_restart = Some(format!("rank {rank} cannot go on: {reason}")),
+            Report::LogLost(reason) => {
+                self.must_restart = Some(format!("rank {rank} cannot go on: {reason}"))
+            }
             Report::Tripped => self.inject_at_message(rank),
             Report::MarkStreams => self.answer(rank, marks),
             Report::SeekStreams(marks) => {
@@ -97,7 +109,8 @@ impl Job {
             }
             Report::Parked { pid } => {
                 // If it has died already, its death was reported before it had a name.
-                let new = process::is_alive(pid).then(|| Snapshot { pid, marks, taken: Instant::now() });
+                let new =
+                    process::is_alive(pid).then(|| Snapshot { pid, marks, taken: Instant::now() });
                 self.discard_snapshot(rank);
                 self.life(rank).snapshot = new;
                 self.answer(rank, marks);

@@ -42,12 +42,15 @@ pub(super) fn watch(poll: &Poll, descriptor: RawFd, token: Token) -> io::Result<
 fn is_ignored(signal: i32) -> bool {
     let status = machine::read("/proc/self/status");
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
 fn catch_signals(waker: Arc<Waker>) -> io::Result<Arc<AtomicI32>> {
     let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
-    let mut signals = signal_hook::iterator::Signals::new([SIGCHLD, SIGXFSZ, SIGINT, SIGTERM].into_iter().chain(hangup))?;
+    let mut signals = signal_hook::iterator::Signals::new(
+        [SIGCHLD, SIGXFSZ, SIGINT, SIGTERM].into_iter().chain(hangup),
+    )?;
     let stop_signal = Arc::new(AtomicI32::new(0));
     let shared = stop_signal.clone();
     std::thread::Builder::new().spawn(move || {
@@ -65,8 +68,10 @@ fn catch_signals(waker: Arc<Waker>) -> io::Result<Arc<AtomicI32>> {
 
 fn settings(spec: &JobSpec, secret: [u8; 32], job_dir: PathBuf, scratch: PathBuf) -> Settings {
     let ranks = u64::from(spec.ranks);
-    let free_disk = || rustix::fs::statvfs(&scratch).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
-    let memory_share = || (machine::available_memory() / 4 / ranks).clamp(LEAST_LOG_MEMORY, MOST_LOG_MEMORY);
+    let free_disk =
+        || rustix::fs::statvfs(&scratch).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
+    let memory_share =
+        || (machine::available_memory() / 4 / ranks).clamp(LEAST_LOG_MEMORY, MOST_LOG_MEMORY);
     Settings {
         ranks: spec.ranks,
         transport: spec.transport,
@@ -110,10 +115,22 @@ impl Member {
         let pipes = [stdin, stdout.pipe.as_raw_fd(), stderr.pipe.as_raw_fd()];
         pipes[1..].iter().try_for_each(|&pipe| watch(poll, pipe, output_token(rank)))?;
         let orders = host.orders(rank);
-        orders.standard_streams.iter().zip(pipes).for_each(|(word, pipe)| word.store(pipe, Relaxed));
+        orders
+            .standard_streams
+            .iter()
+            .zip(pipes)
+            .for_each(|(word, pipe)| word.store(pipe, Relaxed));
         orders.daemon_pipe.store(daemon.pipe.as_raw_fd(), Relaxed);
         let (life, deaths) = Default::default();
-        Ok(Member { incarnation: Incarnation(0), life, deaths, daemon, stdout, stderr, last_victim: 0 })
+        Ok(Member {
+            incarnation: Incarnation(0),
+            life,
+            deaths,
+            daemon,
+            stdout,
+            stderr,
+            last_victim: 0,
+        })
     }
 }
 
@@ -127,11 +144,13 @@ impl Job {
         let launch = encode_launch(&spec).during("store the command")?;
 
         let scratch = spec.scratch.clone().unwrap_or_else(std::env::temp_dir);
-        let using_scratch = format!("use {scratch:?} for scratch files; name a directory with --scratch");
+        let using_scratch =
+            format!("use {scratch:?} for scratch files; name a directory with --scratch");
         let scratch = std::path::absolute(scratch).during(&using_scratch)?;
         let spill = tempfile::tempfile_in(&scratch).during(&using_scratch)?;
         let mut random = [0; 36];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).during("make the job's secret")?;
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
+            .during("make the job's secret")?;
         let (secret, id) = random.split_first_chunk().expect("long enough");
         let id: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
         let job_dir = JobDir::open(spec.job_dir.as_deref(), &id, &scratch)?;
@@ -145,12 +164,14 @@ impl Job {
             lifeline: lifeline.as_raw_fd(),
             spill: spill.as_raw_fd(),
         };
-        let (host, memory) = Host::create(settings(&spec, *secret, job_dir.path.clone(), scratch), descriptors)?;
+        let (host, memory) =
+            Host::create(settings(&spec, *secret, job_dir.path.clone(), scratch), descriptors)?;
 
         let poll = Poll::new().during(&making_pipes)?;
         watch(&poll, reports.as_raw_fd(), LOOK).during(&making_pipes)?;
         let waker = Arc::new(Waker::new(poll.registry(), LOOK).during(&making_pipes)?);
-        let input = Input::new(&host.settings, poll.registry(), LOOK, waker.clone()).during(&making_pipes)?;
+        let input = Input::new(&host.settings, poll.registry(), LOOK, waker.clone())
+            .during(&making_pipes)?;
         let members = host.ranks().map(|rank| Member::new(rank, &host, &poll, &input));
         Ok(Job {
             members: members.collect::<io::Result<_>>().during(&making_pipes)?,

@@ -19,7 +19,9 @@ const WRITING: &str = "write the job's output";
 const REPLAYING_INPUT: &str = "replay standard input";
 
 fn announce_change(rank: Rank) {
-    say(format!("the output of rank {rank} differs from what it wrote before the restart; the new output follows"));
+    say(format!(
+        "the output of rank {rank} differs from what it wrote before the restart; the new output follows"
+    ));
 }
 
 impl Job {
@@ -36,7 +38,8 @@ impl Job {
         // With nowhere to complain, a closed standard error is no reason to stop.
         let _ = member.stderr.forward(|_| ());
         if rank == Rank(0) {
-            let is_prompt = member.stdout.transcript.holds_partial_line() && std::io::stdout().is_terminal();
+            let is_prompt =
+                member.stdout.transcript.holds_partial_line() && std::io::stdout().is_terminal();
             self.prompt_due = is_prompt.then(|| Instant::now() + PROMPT_DELAY);
         }
         found.into_iter().for_each(|mismatch| self.output_differs(rank, mismatch));
@@ -48,16 +51,21 @@ impl Job {
             self.output_changed = true;
             return;
         };
-        let divergence = Divergence::of_content(format!("byte {offset} of its standard output"), logged, found);
+        let divergence =
+            Divergence::of_content(format!("byte {offset} of its standard output"), logged, found);
         match self.host.settings.on_divergence {
-            OnDivergence::Restart => drop(self.must_restart.get_or_insert(format!("rank {rank} {divergence}"))),
+            OnDivergence::Restart => {
+                self.must_restart.get_or_insert(format!("rank {rank} {divergence}"));
+            }
             OnDivergence::Continue => say(format!("rank {rank} {divergence}; going on")),
         }
     }
 
     /// Checks that a program that has ended wrote all that its earlier incarnations did.
     pub(super) fn check_replayed_output(&mut self, rank: Rank) {
-        if let Some(mismatch @ Mismatch::Replay { .. }) = self.member(rank).stdout.transcript.shortfall() {
+        if let Some(mismatch @ Mismatch::Replay { .. }) =
+            self.member(rank).stdout.transcript.shortfall()
+        {
             self.output_differs(rank, mismatch);
         }
     }
@@ -89,9 +97,14 @@ impl Job {
     /// Where the rank stands in its streams, given that it is not running.
     pub(super) fn marks(&mut self, rank: Rank) -> Result<Marks, Error> {
         self.forward_output(rank)?;
-        let stdin = if rank == Rank(0) { self.input.position().during(REPLAYING_INPUT)? } else { 0 };
+        let stdin =
+            if rank == Rank(0) { self.input.position().during(REPLAYING_INPUT)? } else { 0 };
         let member = self.member(rank);
-        Ok(Marks { stdin, stdout: member.stdout.transcript.position(), stderr: member.stderr.transcript.position() })
+        Ok(Marks {
+            stdin,
+            stdout: member.stdout.transcript.position(),
+            stderr: member.stderr.transcript.position(),
+        })
     }
 
     pub(super) fn seek_streams(&mut self, rank: Rank, marks: Marks) -> Result<(), Error> {

@@ -33,7 +33,11 @@ impl History {
         let end = self.length + bytes.len() as u64;
         if self.is_whole()
             && end <= self.limit
-            && self.file.seek(SeekFrom::Start(self.kept)).and_then(|_| self.file.write_all(bytes)).is_ok()
+            && self
+                .file
+                .seek(SeekFrom::Start(self.kept))
+                .and_then(|_| self.file.write_all(bytes))
+                .is_ok()
         {
             self.kept = end;
         }
@@ -48,7 +52,12 @@ impl History {
     /// Up to `size` bytes from `offset`; fewer if they were not kept.
     pub fn read(&mut self, offset: u64, size: usize) -> Vec<u8> {
         let mut bytes = vec![0; self.kept.saturating_sub(offset).min(size as u64) as usize];
-        if self.file.seek(SeekFrom::Start(offset)).and_then(|_| self.file.read_exact(&mut bytes)).is_err() {
+        if self
+            .file
+            .seek(SeekFrom::Start(offset))
+            .and_then(|_| self.file.read_exact(&mut bytes))
+            .is_err()
+        {
             bytes.clear();
         }
         bytes

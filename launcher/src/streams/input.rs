@@ -40,7 +40,8 @@ fn read_standard_input(chunks: SyncSender<Vec<u8>>, waker: &Waker) {
     loop {
         let _ = rustix::event::poll(&mut [PollFd::new(&stdin, PollFlags::IN)], None);
         // Reading a terminal from the background would stop the whole job.
-        if rustix::termios::tcgetpgrp(stdin).is_ok_and(|group| group != rustix::process::getpgrp()) {
+        if rustix::termios::tcgetpgrp(stdin).is_ok_and(|group| group != rustix::process::getpgrp())
+        {
             std::thread::sleep(Duration::from_millis(200));
             continue;
         }
@@ -58,7 +59,12 @@ fn read_standard_input(chunks: SyncSender<Vec<u8>>, waker: &Waker) {
 }
 
 impl Input {
-    pub fn new(settings: &Settings, registry: &Registry, token: Token, waker: Arc<Waker>) -> io::Result<Input> {
+    pub fn new(
+        settings: &Settings,
+        registry: &Registry,
+        token: Token,
+        waker: Arc<Waker>,
+    ) -> io::Result<Input> {
         let (pipe, _) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         let (sender, chunks) = sync_channel(1);
         std::thread::Builder::new().spawn(move || {
@@ -85,7 +91,9 @@ impl Input {
             if self.next.is_empty() && self.fed < self.history.length() {
                 self.next = self.history.read(self.fed, CHUNK);
                 if self.next.is_empty() {
-                    return Err(io::Error::other("there was no room in --scratch to keep it for a replay"));
+                    return Err(io::Error::other(
+                        "there was no room in --scratch to keep it for a replay",
+                    ));
                 }
             }
             if self.next.is_empty() {
@@ -123,7 +131,11 @@ impl Input {
         if self.writer.is_none() {
             let flags = OFlags::WRONLY | OFlags::NONBLOCK;
             let writer = descriptor::reopen(process::real_pid(), self.pipe.as_raw_fd(), flags)?;
-            self.registry.register(&mut SourceFd(&writer.as_raw_fd()), self.token, Interest::WRITABLE)?;
+            self.registry.register(
+                &mut SourceFd(&writer.as_raw_fd()),
+                self.token,
+                Interest::WRITABLE,
+            )?;
             self.writer = Some(writer.into());
         }
         self.feed()

@@ -23,7 +23,12 @@ pub use transcript::{Mismatch, OnMismatch};
 /// A pipe as one nonblocking descriptor, which never sees its end. Others reopen it through `/proc`.
 pub fn open_pipe() -> io::Result<File> {
     let (reader, _writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
-    Ok(descriptor::reopen(process::real_pid(), reader.as_raw_fd(), OFlags::RDWR | OFlags::NONBLOCK)?.into())
+    Ok(descriptor::reopen(
+        process::real_pid(),
+        reader.as_raw_fd(),
+        OFlags::RDWR | OFlags::NONBLOCK,
+    )?
+    .into())
 }
 
 /// Writes everything, even to a descriptor that the launcher's parent made nonblocking.
@@ -31,7 +36,9 @@ pub fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match rustix::io::write(to, bytes) {
             Ok(written) => bytes = &bytes[written..],
-            Err(Errno::AGAIN | Errno::INTR) => drop(rustix::event::poll(&mut [PollFd::new(&to, PollFlags::OUT)], None)),
+            Err(Errno::AGAIN | Errno::INTR) => {
+                let _ = rustix::event::poll(&mut [PollFd::new(&to, PollFlags::OUT)], None);
+            }
             Err(errno) => return Err(errno.into()),
         }
     }

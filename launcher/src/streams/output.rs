@@ -16,8 +16,13 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(destination: BorrowedFd<'static>, on_mismatch: OnMismatch, settings: &Settings) -> io::Result<Output> {
-        let transcript = Transcript::new(History::new(&settings.scratch, settings.log_disk), on_mismatch);
+    pub fn new(
+        destination: BorrowedFd<'static>,
+        on_mismatch: OnMismatch,
+        settings: &Settings,
+    ) -> io::Result<Output> {
+        let transcript =
+            Transcript::new(History::new(&settings.scratch, settings.log_disk), on_mismatch);
         Ok(Output { pipe: super::open_pipe()?, transcript, destination })
     }
 

@@ -73,7 +73,8 @@ impl Transcript {
             return None;
         }
         let repeated = (self.history.length() - self.cursor).min(bytes.len() as u64) as usize;
-        let logged = if repeated > 0 { self.history.read(self.cursor, repeated) } else { Vec::new() };
+        let logged =
+            if repeated > 0 { self.history.read(self.cursor, repeated) } else { Vec::new() };
         let Some(same) = logged.iter().zip(bytes).position(|(old, new)| old != new) else {
             self.cursor += repeated as u64;
             self.extend(&bytes[repeated..], released);
@@ -81,7 +82,8 @@ impl Transcript {
         };
 
         let offset = self.cursor + same as u64;
-        let before = self.history.read(offset.saturating_sub(LOOK_BACK), offset.min(LOOK_BACK) as usize);
+        let before =
+            self.history.read(offset.saturating_sub(LOOK_BACK), offset.min(LOOK_BACK) as usize);
         let common = before.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
         let (line_start, new) = (offset - common.len() as u64, [common, &bytes[same..]].concat());
         let mismatch = match offset < self.reached {
@@ -130,7 +132,11 @@ impl Transcript {
     pub fn shortfall(&mut self) -> Option<Mismatch> {
         if self.cursor < self.reached {
             let logged = quote(&self.history.read(self.cursor, QUOTED));
-            return Some(Mismatch::Replay { offset: self.cursor, logged, found: "the end of the run".into() });
+            return Some(Mismatch::Replay {
+                offset: self.cursor,
+                logged,
+                found: "the end of the run".into(),
+            });
         }
         (self.cursor < self.history.length()).then_some(Mismatch::Rerun)
     }
@@ -165,7 +171,11 @@ mod tests {
         let mut stream = transcript(OnMismatch::Stop);
         write(&mut stream, "a\nseed 17\n");
         stream.seek(0);
-        let expected = Mismatch::Replay { offset: 8, logged: "\"seed 17\"".into(), found: "\"seed 19\"".into() };
+        let expected = Mismatch::Replay {
+            offset: 8,
+            logged: "\"seed 17\"".into(),
+            found: "\"seed 19\"".into(),
+        };
         assert_eq!(write(&mut stream, "a\nseed 19\nmore\n"), ("".into(), Some(expected)));
         assert_eq!(write(&mut stream, "still more\n"), ("".into(), None));
     }
