@@ -133,6 +133,9 @@ impl Daemon {
         signals.daemon.arm();
         self.supervisor.start_if_ordered();
         let moved = self.links.as_mut().is_some_and(Links::pump);
+        if let Some(trouble) = self.links.as_mut().and_then(Links::poll_trouble) {
+            report(&self.host, self.rank, Report::Notice(trouble));
+        }
         if let Relief::Waived(error) = self.spiller.relieve() {
             let text = format!(
                 "no room for the log ({error}); its older part is given up, so until a rank's next \

@@ -19,3 +19,4 @@ pub use job::run;
 pub use spec::{JobSpec, MAX_RANKS};
 pub use toolkit::{Bundle, Toolkit};
 pub use undying_protocol::control::{OnDivergence, Transport};
+pub use words::say;

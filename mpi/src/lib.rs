@@ -12,5 +12,6 @@ mod calls;
 mod entry;
 mod interpose;
 mod predefined;
+mod process;
 mod state;
 mod table;

@@ -15,6 +15,7 @@ pub mod point;
 pub mod request;
 pub mod session;
 pub mod topology;
+mod world;
 
 pub use communicator::Communicator;
 pub use datatype::{Data, Datatype, Element, Number};
@@ -23,3 +24,4 @@ pub use group::{Group, Likeness};
 pub use objects::Objects;
 pub use operation::{Operation, Predefined};
 pub use request::{Outcome, Status};
+pub use world::World;

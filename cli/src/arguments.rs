@@ -1,0 +1,112 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, value_parser};
+use undying_launcher::{Fault, JobSpec, MAX_RANKS, OnDivergence, Toolkit, Transport};
+
+use crate::demo::Demo;
+use crate::values;
+
+/// An MPI that survives kill -9.
+#[derive(Parser)]
+#[command(name = "undying", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run an MPI program. A rank that dies comes back alone, and the job goes on.
+    #[command(after_help = "Examples:\n  undying run -n 4 ./lmp -in in.melt\n  undying run -n 4 --kill rank:2@1.5s python solve.py")]
+    Run(RunOptions),
+    /// Run a bundled job, kill parts of it, and check its result against a clean run.
+    Demo {
+        #[arg(default_value = "heat")]
+        name: Demo,
+    },
+    /// Compile and link C against Undying, with $UNDYING_CC or cc.
+    Cc(Passed),
+    /// Compile and link C++ against Undying, with $UNDYING_CXX or c++.
+    #[command(name = "c++")]
+    Cxx(Passed),
+    #[command(hide = true)]
+    DemoJob {
+        name: Demo,
+        #[arg(value_parser = values::fault)]
+        faults: Vec<Fault>,
+    },
+    #[command(hide = true)]
+    DemoRank { name: Demo },
+}
+
+#[derive(Args)]
+#[command(disable_help_flag = true)]
+pub struct Passed {
+    /// The compiler's own arguments.
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    pub arguments: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct RunOptions {
+    /// How many ranks to start.
+    #[arg(short = 'n', value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_RANKS)))]
+    ranks: u32,
+
+    /// How messages travel: through shared memory, or through sockets even within a host.
+    #[arg(long, default_value = "auto", value_parser = PossibleValuesParser::new(["auto", "tcp"])
+        .map(|name| if name == "tcp" { Transport::Tcp } else { Transport::Auto }))]
+    transport: Transport,
+
+    /// Kill a process, as in rank:2@1.5s, daemon:0@200ms, snapshot:1@5s or rank:1@msg:500. Repeatable.
+    #[arg(long, value_name = "WHO@WHEN", value_parser = values::fault)]
+    kill: Vec<Fault>,
+
+    /// When a replay differs from the first run: restart the whole job, or, if only the contents
+    /// of a message or a write differ, go on. That suits programs that send uninitialised padding.
+    #[arg(long, value_name = "ACTION", default_value = "restart", value_parser = PossibleValuesParser::new(["restart", "continue"])
+        .map(|name| if name == "continue" { OnDivergence::Continue } else { OnDivergence::Restart }))]
+    on_divergence: OnDivergence,
+
+    /// Where the job keeps the earlier contents of the files that it changes [default: .undying/JOB_ID]
+    #[arg(long, value_name = "DIR")]
+    job_dir: Option<PathBuf>,
+
+    /// A local directory for the log that does not fit in memory [default: the temporary directory]
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+
+    /// Memory for each rank's log, such as 256MiB [default: its share of a quarter of what is free, up to 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    log_memory: Option<u64>,
+
+    /// Disk for each rank's log [default: its share of half of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    log_disk: Option<u64>,
+
+    /// The program and its arguments.
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROG")]
+    command: Vec<OsString>,
+}
+
+impl RunOptions {
+    pub fn into_spec(mut self, toolkit: Option<Toolkit>) -> JobSpec {
+        JobSpec {
+            ranks: self.ranks,
+            program: self.command.remove(0),
+            arguments: self.command,
+            toolkit,
+            transport: self.transport,
+            on_divergence: self.on_divergence,
+            faults: self.kill,
+            job_dir: self.job_dir,
+            scratch: self.scratch,
+            log_memory: self.log_memory,
+            log_disk: self.log_disk,
+        }
+    }
+}

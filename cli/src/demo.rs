@@ -1,0 +1,75 @@
+//! `undying demo`: a bundled job, run once in peace and once under fire.
+
+use std::io::{self, BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use clap::ValueEnum;
+use undying_examples::heat;
+use undying_launcher::{Error, Fault, JobSpec, Moment, Victim, say};
+use undying_runtime::World;
+
+const RANKS: u32 = 4;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Demo {
+    /// Heat diffusion on a plate.
+    Heat,
+}
+
+impl Demo {
+    fn name(self) -> String {
+        self.to_possible_value().expect("none is skipped").get_name().to_owned()
+    }
+}
+
+fn this_program() -> Result<PathBuf, Error> {
+    std::env::current_exe().map_err(|source| Error::Io { action: "find this program".into(), source })
+}
+
+/// Runs the job in a launcher of its own, and returns its output if it succeeds.
+fn run_job(demo: Demo, faults: &[Fault]) -> Result<Option<Vec<String>>, Error> {
+    let mut command = Command::new(this_program()?);
+    command.args(["demo-job", &demo.name()]).args(faults.iter().map(Fault::to_string));
+    let mut run = || -> io::Result<_> {
+        let mut job = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+        let lines = BufReader::new(job.stdout.take().expect("it is piped")).lines();
+        let output: io::Result<Vec<_>> = lines.map(|line| line.inspect(|line| println!("  {line}"))).collect();
+        job.wait()?.success().then_some(output).transpose()
+    };
+    run().map_err(|source| Error::Io { action: "run the demo".into(), source })
+}
+
+pub fn show(demo: Demo) -> Result<u8, Error> {
+    // An inner rank sends two messages in each step, and an outer one sends one.
+    let at = |victim, rank, count| Fault { victim, rank, moment: Moment::Message(count) };
+    let faults = [
+        at(Victim::Rank, 2, heat::STEPS / 2),
+        at(Victim::Daemon, 1, heat::STEPS * 9 / 10),
+        at(Victim::Rank, 0, heat::STEPS * 3 / 4),
+    ];
+    println!("Heat diffusion on {RANKS} ranks, undisturbed:");
+    let clean = run_job(demo, &[])?;
+    println!("\nAgain, with kill -9 for two ranks and a daemon:");
+    let disturbed = run_job(demo, &faults)?;
+    let same = clean.is_some() && clean == disturbed;
+    match same {
+        true => println!("\nThe result equals the clean run's, bit for bit."),
+        false => say("the demo failed: the two runs did not give the same result"),
+    }
+    Ok(u8::from(!same))
+}
+
+pub fn launch(demo: Demo, faults: Vec<Fault>) -> Result<u8, Error> {
+    let arguments = vec!["demo-rank".into(), demo.name().into()];
+    undying_launcher::run(JobSpec { ranks: RANKS, program: this_program()?.into(), arguments, faults, ..JobSpec::default() })
+}
+
+pub fn be_rank(demo: Demo) -> u8 {
+    let Ok(world) = World::join().inspect_err(|error| say(error.to_string())) else { return 1 };
+    match demo {
+        Demo::Heat => heat::run(&world),
+    }
+    world.leave();
+    0
+}

@@ -1,0 +1,58 @@
+//! The `undying` binary: arguments and printing.
+
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod compiler;
+mod demo;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use clap::error::ErrorKind;
+use undying_launcher::{Bundle, Error, say};
+
+use crate::arguments::{Arguments, Command};
+
+static BUNDLE: Bundle = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
+
+const USAGE: u8 = 2;
+
+fn execute(command: Command) -> Result<u8, Error> {
+    match command {
+        Command::Run(options) => undying_launcher::run(options.into_spec(Some(BUNDLE.install()?))),
+        Command::Demo { name } => demo::show(name),
+        Command::DemoJob { name, faults } => demo::launch(name, faults),
+        Command::DemoRank { name } => Ok(demo::be_rank(name)),
+        Command::Cc(passed) => compiler::run("UNDYING_CC", "cc", passed.arguments, &BUNDLE.install()?),
+        Command::Cxx(passed) => compiler::run("UNDYING_CXX", "c++", passed.arguments, &BUNDLE.install()?),
+    }
+}
+
+/// Clap's message without its usage section, on one line.
+fn usage_error(error: &clap::Error) -> String {
+    let text = error.render().to_string();
+    let lines = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let words: Vec<_> = lines.flat_map(str::split_whitespace).skip(1).collect();
+    format!("{} (see --help)", words.join(" "))
+}
+
+fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == undying_daemon::DAEMON_NAME) {
+        let outcome = undying_daemon::run().inspect_err(|error| say(format!("a daemon failed: {error}")));
+        return ExitCode::from(u8::from(outcome.is_err()));
+    }
+    let command = match Arguments::try_parse() {
+        Ok(arguments) => arguments.command,
+        Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => help.exit(),
+        Err(error) => {
+            say(usage_error(&error));
+            return ExitCode::from(USAGE);
+        }
+    };
+    ExitCode::from(execute(command).unwrap_or_else(|error| {
+        say(error.to_string());
+        error.exit_code()
+    }))
+}

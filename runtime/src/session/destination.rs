@@ -1,0 +1,54 @@
+//! Where a receive puts its message.
+
+use undying_protocol::Buffer;
+
+pub enum Destination {
+    Contiguous(Region),
+    Scattered(Box<dyn Buffer>),
+    Owned(Vec<u8>),
+}
+
+/// Memory that the program has lent to a receive.
+pub struct Region {
+    start: *mut u8,
+    size: usize,
+}
+
+impl Destination {
+    /// # Safety
+    /// The memory stays valid, and nothing else touches it, until the receive is done.
+    #[inline]
+    pub unsafe fn contiguous(start: *mut u8, size: usize) -> Destination {
+        Destination::Contiguous(Region { start, size })
+    }
+}
+
+impl Default for Destination {
+    fn default() -> Destination {
+        Destination::Owned(Vec::new())
+    }
+}
+
+impl Buffer for Destination {
+    #[inline]
+    fn capacity(&self) -> usize {
+        match self {
+            Destination::Contiguous(region) => region.size,
+            Destination::Scattered(buffer) => buffer.capacity(),
+            Destination::Owned(bytes) => bytes.len(),
+        }
+    }
+
+    #[inline]
+    fn write(&mut self, offset: usize, bytes: &[u8]) {
+        match self {
+            Destination::Contiguous(region) => {
+                assert!(offset + bytes.len() <= region.size);
+                // SAFETY: the range is within the region, which its lender vouched for.
+                unsafe { region.start.add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+            }
+            Destination::Scattered(buffer) => buffer.write(offset, bytes),
+            Destination::Owned(owned) => owned.write(offset, bytes),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A rank's life: joining its job, catching up after a restart, and leaving.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use undying_log::{AttachError, Descriptors, Host, Seat};
+use undying_os::{machine, process};
+use undying_protocol::control::{self, Report, Settings, Transport};
+use undying_protocol::endpoint::Medium;
+use undying_protocol::stream::StreamId;
+use undying_protocol::trim::RecoveryPoint;
+use undying_protocol::{Class, Context, Divergence, Envelope, Pattern, Position, Rank, Tag};
+use undying_tether::Tether;
+
+use super::medium::SharedLog;
+use super::snapshots::Snapshots;
+use super::{Destination, Endpoint, Guard, Session, enter, stub};
+
+/// No communicator has this context.
+const FINALIZE: Context = Context(u64::MAX);
+
+/// This process took the seat, or is a snapshot of one that did.
+static JOINED: AtomicBool = AtomicBool::new(false);
+
+#[derive(Default)]
+pub(super) struct Life {
+    /// The thread that initialised MPI, and whether any other has called it.
+    pub thread: libc::pthread_t,
+    pub many_threads: bool,
+    /// The host has more busy processes than cores.
+    pub crowded: bool,
+    /// Messages received before the recovery point that this incarnation began at.
+    pub received_before: u64,
+    pub snapshots: Option<Snapshots>,
+    pub scratch: Vec<u32>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InitError {
+    #[error(transparent)]
+    Attach(#[from] &'static AttachError),
+    #[error(transparent)]
+    Create(#[from] AttachError),
+    #[error("this rank has already run an MPI program; start the next one with its own `undying run`")]
+    SecondProgram,
+    #[error("the program uses {library}, the ABI of {vendor}; Undying has MPICH's, so rebuild it with `undying cc` or with MPICH")]
+    ForeignAbi { library: String, vendor: &'static str },
+}
+
+/// The clock itself, which the program's recorded readings never pass through.
+pub(super) fn now() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
+}
+
+/// Runs when the library is loaded, in ranks, wrappers and their children alike.
+pub fn on_load() {
+    {
+        let _inside = undying_recorder::enter();
+        if let Some(tether) = undying_tether::get() {
+            stub::note_origin(tether);
+        }
+    }
+    undying_recorder::start();
+}
+
+/// Joins the job, or with no launcher makes a job of one rank.
+pub fn init() -> Result<(), InitError> {
+    undying_recorder::start();
+    let mut session = enter();
+    check_abi()?;
+    let medium = match undying_tether::attach()? {
+        Some(tether) if tether.board().take_seat() => join(tether),
+        Some(tether) if tether.board().seat() == Seat::Finished => return Err(InitError::SecondProgram),
+        _ => alone()?,
+    };
+    let tether = medium.tether;
+    let ranks = tether.map_or(1, |tether| tether.settings().ranks);
+    session.endpoint.0 = Some(Endpoint::new(medium, ranks));
+    // SAFETY: `pthread_self` has no preconditions.
+    session.life.thread = unsafe { libc::pthread_self() };
+    if let Some(tether) = tether {
+        let settings = tether.settings();
+        let busy = if settings.transport == Transport::Tcp { 2 * ranks } else { ranks };
+        session.life.crowded = busy > settings.cores;
+        session.begin_incarnation(tether);
+        session.start_snapshots(tether);
+    }
+    Ok(())
+}
+
+/// The launcher checks the program that it is given, but cannot see behind a wrapper.
+fn check_abi() -> Result<(), InitError> {
+    for library in machine::read("/proc/self/maps").lines().filter_map(|line| line.rsplit('/').next()) {
+        if let Some(vendor) = control::foreign_abi(library) {
+            return Err(InitError::ForeignAbi { library: library.to_owned(), vendor });
+        }
+    }
+    Ok(())
+}
+
+fn join(tether: &'static Tether) -> SharedLog {
+    JOINED.store(true, Relaxed);
+    undying_recorder::claim();
+    tether.board().claimed.store(true, SeqCst);
+    stub::leave_behind_if_wrapped(tether);
+    SharedLog::new(&tether.host, tether.rank, Some(tether))
+}
+
+/// A log that is only a channel: nothing recovers from it, so nothing is kept.
+fn alone() -> Result<SharedLog, AttachError> {
+    let settings = Settings { ranks: 1, log_memory: u64::MAX, ..Settings::default() };
+    let (host, _) = Host::create(settings, Descriptors::default())?;
+    let needs = StreamId::all(1).map(|stream| (stream, Position::END)).collect();
+    host.publish_snapshot(Rank(0), &RecoveryPoint { needs });
+    Ok(SharedLog::new(Box::leak(Box::new(Arc::new(host))), Rank(0), None))
+}
+
+/// This process's rank, and the size of its job. Only after [`init`].
+pub fn rank_and_size(session: &Session) -> (Rank, u32) {
+    (session.endpoint.medium.rank, session.endpoint.ranks())
+}
+
+impl Session {
+    pub(super) fn begin_incarnation(&mut self, tether: &Tether) {
+        tether.ask(Report::Joined { pid: process::real_pid() });
+        self.endpoint.medium.recovering = tether.board().recovering.load(SeqCst);
+    }
+
+    /// Reports the end of a recovery, once nothing is left to replay.
+    #[cold]
+    pub(super) fn watch_recovery(&mut self, received_all: bool) {
+        let endpoint = &mut *self.endpoint;
+        let Some(tether) = endpoint.medium.tether else { return };
+        tether.messages_replaying.store(endpoint.is_replaying() && endpoint.medium.in_step, Relaxed);
+        if received_all && !endpoint.is_replaying() && !endpoint.medium.process_is_replaying() {
+            self.end_recovery(tether);
+        }
+    }
+
+    fn end_recovery(&mut self, tether: &Tether) {
+        let traffic = self.endpoint.traffic();
+        self.endpoint.medium.recovering = false;
+        tether.messages_replaying.store(false, Relaxed);
+        tether.board().recovering.store(false, SeqCst);
+        tether.report(Report::Recovered { messages: traffic.received, bytes: traffic.received_bytes });
+    }
+}
+
+impl Guard {
+    /// A dissemination barrier: programs count on nobody leaving before all have come.
+    fn meet_to_finalize(&mut self) {
+        let (Rank(rank), size) = rank_and_size(self);
+        for distance in (0..).map(|round| 1 << round).take_while(|&distance| distance < size) {
+            let envelope = |peer| Envelope { peer: Rank(peer % size), context: FINALIZE, tag: Tag(0), class: Class::Collective };
+            self.endpoint.send(envelope(rank + distance), [].as_slice());
+            self.receive(Pattern::exactly(&envelope(rank + size - distance)), Destination::default());
+        }
+    }
+}
+
+/// Leaves the job. The rank's log stays with the agent until every rank is through.
+pub fn finalize() {
+    let mut session = enter();
+    session.meet_to_finalize();
+    session.life.snapshots = None;
+    session.endpoint.check_nothing_is_missing();
+    if session.endpoint.is_replaying() {
+        let divergence = Divergence::new("MPI_Finalize", "more messages", "the end of the run");
+        session.endpoint.medium.diverged(divergence);
+    }
+    if let Some(tether) = session.endpoint.medium.tether {
+        if session.endpoint.medium.recovering {
+            session.end_recovery(tether);
+        }
+        tether.report(Report::Finalized);
+    }
+}
+
+/// Ends the whole job with `code`. It takes no lock, so it may be called from anywhere.
+pub fn abort(code: i32, reason: &str) -> ! {
+    // SAFETY: a null stream asks libc to flush them all.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    let _inside = undying_recorder::enter();
+    let is_rank = |tether: &&Tether| tether.board().seat() == Seat::Open || JOINED.load(Relaxed);
+    if let Some(tether) = undying_tether::get().filter(is_rank) {
+        tether.abort(code, reason);
+    }
+    eprintln!("undying: {reason}");
+    process::exit_now(code)
+}
+
+/// Seconds since some fixed moment. A replay gets the same readings.
+pub fn wtime() -> f64 {
+    let _inside = undying_recorder::enter();
+    undying_recorder::wtime()
+}

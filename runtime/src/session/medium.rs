@@ -1,0 +1,118 @@
+//! The endpoint's view of the host's shared memory.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use undying_log::{Board, Host, Orders, Pool, Reader, Signals, VolumeId, Writer};
+use undying_protocol::control::{Report, Transport};
+use undying_protocol::endpoint::Medium;
+use undying_protocol::stream::StreamId;
+use undying_protocol::trim::RecoveryPoint;
+use undying_protocol::{Divergence, Position, Rank};
+use undying_tether::Tether;
+
+pub struct SharedLog {
+    host: &'static Arc<Host>,
+    /// `None` for a program that was started without a launcher.
+    pub(super) tether: Option<&'static Tether>,
+    pub(super) rank: Rank,
+    pub(super) board: &'static Board,
+    pub(super) signals: &'static Signals,
+    orders: &'static Orders,
+    pool: Arc<Pool>,
+    /// The signals of each peer that reads this rank's log in place.
+    neighbours: Vec<Option<&'static Signals>>,
+    /// How much more may be read before a snapshot is wanted: the senders cannot trim without one.
+    lap_left: u64,
+    /// Both the process's own replay and that of its messages follow the main thread's order.
+    pub(super) in_step: bool,
+    /// Whether the process's own replay may still be under way.
+    pub(super) recovering: bool,
+}
+
+impl SharedLog {
+    pub(super) fn new(host: &'static Arc<Host>, rank: Rank, tether: Option<&'static Tether>) -> SharedLog {
+        let in_place = |peer| host.settings.transport == Transport::Auto || peer == rank;
+        SharedLog {
+            host,
+            tether,
+            rank,
+            board: host.board(rank),
+            signals: host.signals(rank),
+            orders: host.orders(rank),
+            pool: Pool::new(host.clone(), rank, VolumeId::Messages),
+            neighbours: host.ranks().map(|peer| in_place(peer).then(|| host.signals(peer))).collect(),
+            lap_left: u64::MAX,
+            in_step: rustix::thread::gettid() == rustix::process::getpid(),
+            recovering: false,
+        }
+    }
+
+    pub(super) fn want_snapshot_after(&mut self, bytes: u64) {
+        self.lap_left = bytes;
+        self.pool.want_snapshot_after(bytes);
+        undying_recorder::want_snapshot_after(bytes);
+    }
+}
+
+impl Medium for SharedLog {
+    type Reader = Reader;
+    type Writer = Writer;
+
+    fn incoming(&mut self, source: Rank) -> Reader {
+        let (owner, stream) = self.host.incoming(self.rank, source);
+        Reader::new(self.host.clone(), owner, stream)
+    }
+
+    fn reader(&mut self, stream: StreamId) -> Reader {
+        Reader::new(self.host.clone(), self.rank, stream)
+    }
+
+    fn writer(&mut self, stream: StreamId) -> Writer {
+        Writer::new(self.pool.clone(), stream)
+    }
+
+    #[inline]
+    fn published(&mut self, peer: Rank) {
+        match self.neighbours[peer.index()] {
+            Some(signals) => signals.messages.ring(),
+            None => self.host.wake_daemon(self.rank),
+        }
+    }
+
+    fn logged_sends(&self) -> u64 {
+        self.board.sends.load(Relaxed)
+    }
+
+    #[inline]
+    fn sent(&mut self, count: u64) {
+        if count > self.board.sends.load(Relaxed) {
+            self.board.sends.store(count, Relaxed);
+        }
+        if count == self.orders.trip_at.load(Relaxed) {
+            self.tether.map(|tether| tether.ask(Report::Tripped));
+        }
+    }
+
+    fn consumed(&mut self, source: Rank, position: Position) {
+        let consumed = self.host.consumed(self.rank, source);
+        let read = position.0.saturating_sub(consumed.swap(position.0, std::sync::atomic::Ordering::SeqCst));
+        self.lap_left = self.lap_left.saturating_sub(read);
+        if self.lap_left == 0 {
+            self.lap_left = u64::MAX;
+            self.signals.snapshot_wanted.store(true, Relaxed);
+        }
+        if self.tether.is_none() {
+            self.host.publish_snapshot(self.rank, &RecoveryPoint::default());
+        }
+    }
+
+    #[inline]
+    fn process_is_replaying(&self) -> bool {
+        self.recovering && self.in_step && undying_recorder::is_replaying()
+    }
+
+    fn diverged(&mut self, divergence: Divergence) {
+        self.tether.expect("only a rank of a job is replayed").diverged(divergence);
+    }
+}

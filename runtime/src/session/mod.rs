@@ -1,0 +1,58 @@
+//! This process as a rank: its endpoint, the lock around it, and its life from `MPI_Init` on.
+
+mod destination;
+mod guard;
+mod life;
+mod medium;
+mod outcomes;
+mod snapshots;
+mod stub;
+mod waiting;
+
+use std::ops::{Deref, DerefMut};
+
+pub use destination::Destination;
+pub use guard::{Guard, enter};
+pub use life::{InitError, abort, finalize, init, on_load, rank_and_size, wtime};
+pub use outcomes::Want;
+pub use undying_protocol::endpoint::{Completion, Ticket};
+pub use undying_protocol::matching::PendingId;
+
+use crate::Objects;
+
+pub type Endpoint = undying_protocol::endpoint::Endpoint<medium::SharedLog, Destination>;
+
+pub struct Session {
+    pub endpoint: Connected,
+    pub objects: Objects,
+    life: life::Life,
+}
+
+/// The endpoint. It must not be used before [`init`].
+#[derive(Default)]
+pub struct Connected(Option<Endpoint>);
+
+impl Deref for Connected {
+    type Target = Endpoint;
+
+    #[inline]
+    fn deref(&self) -> &Endpoint {
+        self.0.as_ref().expect("MPI is initialised")
+    }
+}
+
+impl DerefMut for Connected {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Endpoint {
+        self.0.as_mut().expect("MPI is initialised")
+    }
+}
+
+impl Session {
+    /// Advances every receive and nonblocking collective. True if anything moved.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        let endpoint = &mut *self.endpoint;
+        endpoint.progress() | self.objects.progress(endpoint)
+    }
+}

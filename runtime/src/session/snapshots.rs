@@ -1,0 +1,120 @@
+//! Taking a snapshot of the whole rank, and going on from one.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use undying_checkpoint::policy::{self, Cost};
+use undying_checkpoint::{Footprint, Forked, Unfit};
+use undying_os::process;
+use undying_protocol::control::Report;
+use undying_protocol::stream::StreamId;
+use undying_protocol::trim::RecoveryPoint;
+use undying_tether::Tether;
+
+use super::Session;
+use super::life::now;
+
+const PAGE_BYTES: u64 = 4096;
+/// A rank that is unfit this many times in a row is likely to stay so, and the user is told.
+const REFUSALS_BEFORE_NOTICE: u32 = 2;
+
+pub(super) struct Snapshots {
+    tether: &'static Tether,
+    /// The page faults counted just after the last snapshot, if there is one.
+    faults: Option<u64>,
+    pause: Duration,
+    earliest: Duration,
+    refusals: u32,
+}
+
+enum Taken {
+    Parked,
+    Woke,
+}
+
+impl Session {
+    pub(super) fn start_snapshots(&mut self, tether: &'static Tether) {
+        let (pause, earliest) = (Duration::ZERO, Duration::ZERO);
+        self.life.snapshots = Some(Snapshots { tether, faults: None, pause, earliest, refusals: 0 });
+        // What the program will allocate is not known yet, so the first one comes early.
+        self.schedule_snapshot(tether, Cost { pause, private_bytes: 0, rewritten_bytes: 0 });
+    }
+
+    /// True if a snapshot was taken. The caller may then be its woken copy.
+    #[inline]
+    pub(super) fn snapshot_if_wanted(&mut self) -> bool {
+        self.endpoint.medium.signals.snapshot_wanted.load(Relaxed) && self.try_snapshot()
+    }
+
+    #[cold]
+    fn try_snapshot(&mut self) -> bool {
+        let Some(state) = &self.life.snapshots else { return false };
+        let (tether, faults, began) = (state.tether, state.faults, now());
+        if self.endpoint.medium.recovering || began < state.earliest {
+            return false;
+        }
+        let Some(point) = self.endpoint.recovery_point() else { return false };
+        tether.signals().snapshot_wanted.store(false, Relaxed);
+
+        let footprint = Footprint::measure();
+        let rewritten = faults.map(|faults| footprint.faults.saturating_sub(faults) * PAGE_BYTES);
+        let rewritten = rewritten.map(|bytes| bytes.min(footprint.private_bytes));
+        let taken = (footprint.check_fork(tether.settings().ranks, rewritten.unwrap_or(0)))
+            .and_then(|()| self.fork_snapshot(tether, point));
+
+        let state = self.life.snapshots.as_mut().expect("seen above");
+        if let Ok(Taken::Parked) = taken {
+            state.pause = now() - began;
+        }
+        match &taken {
+            Ok(_) => (state.faults, state.refusals) = (Some(Footprint::measure().faults), 0),
+            Err(unfit) => {
+                state.refusals += 1;
+                if state.refusals == REFUSALS_BEFORE_NOTICE {
+                    tether.notice(format!("no snapshots of a rank: {unfit}; after a kill it replays more of its log"));
+                }
+            }
+        }
+        let rewritten_bytes = rewritten.unwrap_or(footprint.private_bytes);
+        let cost = Cost { pause: state.pause, private_bytes: footprint.private_bytes, rewritten_bytes };
+        self.schedule_snapshot(tether, cost);
+        taken.is_ok()
+    }
+
+    fn schedule_snapshot(&mut self, tether: &Tether, cost: Cost) {
+        let schedule = policy::schedule(cost, tether.settings().log_memory);
+        self.endpoint.medium.want_snapshot_after(schedule.lap_bytes);
+        if let Some(state) = &mut self.life.snapshots {
+            state.earliest = now() + schedule.gap;
+        }
+        tether.board().snapshot_interval.store(schedule.interval.as_millis() as u64, Relaxed);
+        tether.board().snapshot_rounds.fetch_add(1, SeqCst);
+        tether.host.wake_daemon(tether.rank);
+    }
+
+    fn fork_snapshot(&mut self, tether: &Tether, mut point: RecoveryPoint) -> Result<Taken, Unfit> {
+        if undying_recorder::has_own_threads() {
+            return Err(Unfit::Threads);
+        }
+        let saved = undying_recorder::prepare_snapshot().map_err(|reason| Unfit::Other(reason.into()))?;
+        point.needs.push((StreamId::Journal, saved.journal()));
+        let incarnation = tether.board().started().incarnation;
+        match undying_checkpoint::fork_detached().map_err(|error| Unfit::Other(format!("fork: {error}")))? {
+            Forked::Original { copy } => {
+                undying_checkpoint::check_threads_are_gone().inspect_err(|_| process::kill(copy))?;
+                tether.ask(Report::Parked { pid: copy });
+                tether.board().unreplayable.store(false, SeqCst);
+                tether.host.publish_snapshot(tether.rank, &point);
+                Ok(Taken::Parked)
+            }
+            Forked::Copy => {
+                undying_checkpoint::park(tether, incarnation);
+                undying_recorder::wake(&saved);
+                self.life.received_before += self.endpoint.traffic().received;
+                self.endpoint.rewind();
+                self.begin_incarnation(tether);
+                Ok(Taken::Woke)
+            }
+        }
+    }
+}

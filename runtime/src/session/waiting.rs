@@ -1,0 +1,112 @@
+//! Waiting: spin while there is a core for each rank, then yield, then sleep.
+
+use std::time::Duration;
+
+use undying_log::Armed;
+use undying_protocol::endpoint::{Direct, Medium};
+use undying_protocol::{Divergence, Pattern};
+
+use super::{Completion, Destination, Guard, Session};
+
+/// Idle rounds of each kind. A spin takes tens of nanoseconds, and a yield hundreds.
+const SPINS: u32 = 1_000;
+const YIELDS_WITH_A_CORE: u32 = 20_000;
+const YIELDS_WHEN_CROWDED: u32 = 100;
+/// How long a replay waits for another thread to make the call that unblocks this one.
+const PATIENCE_WITH_THREADS: Duration = Duration::from_secs(10);
+
+/// How long one call has waited since anything last moved.
+#[derive(Default)]
+pub(super) struct Idleness {
+    rounds: u32,
+    armed: Option<Armed>,
+}
+
+impl Guard {
+    /// Blocks until `ready` gives a result, which must not depend on when that is.
+    #[inline]
+    pub fn wait_until<T>(&mut self, mut ready: impl FnMut(&mut Session) -> Option<T>) -> T {
+        let mut idleness = Idleness::default();
+        let mut moved = true;
+        loop {
+            if let Some(result) = ready(self) {
+                return result;
+            }
+            match moved {
+                true => idleness = Idleness::default(),
+                false => self.idle(&mut idleness),
+            }
+            moved = self.progress();
+        }
+    }
+
+    /// A blocking receive.
+    #[inline]
+    pub fn receive(&mut self, pattern: Pattern, mut destination: Destination) -> Completion {
+        let direct = self.wait_until(|session| match session.endpoint.receive_directly(&pattern, &mut destination) {
+            Direct::Done(completion) => Some(Some(completion)),
+            Direct::MustPost => Some(None),
+            Direct::NotYet => None,
+        });
+        direct.unwrap_or_else(|| {
+            let ticket = self.endpoint.post(pattern, destination);
+            self.wait_until(|session| session.endpoint.is_done(ticket).then_some(()));
+            self.endpoint.take(ticket)
+        })
+    }
+
+    #[inline]
+    fn idle(&mut self, idleness: &mut Idleness) {
+        idleness.rounds = idleness.rounds.saturating_add(1);
+        if idleness.rounds <= SPINS && !self.life.crowded && !self.life.many_threads {
+            std::hint::spin_loop();
+        } else {
+            self.rest(idleness);
+        }
+    }
+
+    fn rest(&mut self, idleness: &mut Idleness) {
+        if self.snapshot_if_wanted() {
+            *idleness = Idleness::default();
+            return;
+        }
+        let yields = if self.life.crowded { YIELDS_WHEN_CROWDED } else { YIELDS_WITH_A_CORE };
+        if idleness.rounds <= yields {
+            return self.standing_aside(rustix::thread::sched_yield);
+        }
+        let bell = &self.endpoint.medium.signals.messages;
+        // Between arming and sleeping, the caller looks for work once more.
+        let Some(armed) = idleness.armed.take() else {
+            idleness.armed = Some(bell.arm());
+            return;
+        };
+        if self.endpoint.is_replaying() || self.endpoint.medium.process_is_replaying() {
+            return self.stalled_in_replay(armed);
+        }
+        if self.endpoint.medium.recovering {
+            self.watch_recovery(true);
+        }
+        self.standing_aside(|| bell.sleep(armed, None));
+    }
+
+    /// All that the last incarnation received is in the log, so a replay never has to wait.
+    #[cold]
+    fn stalled_in_replay(&mut self, armed: Armed) {
+        if self.life.many_threads || undying_recorder::has_own_threads() {
+            let (bell, since) = (&self.endpoint.medium.signals.messages, super::life::now());
+            self.standing_aside(|| bell.sleep(armed, Some(PATIENCE_WITH_THREADS)));
+            if super::life::now() - since < PATIENCE_WITH_THREADS {
+                return;
+            }
+        }
+        let found = "a wait for a message that it had not needed";
+        self.endpoint.medium.diverged(Divergence::new("a blocking call", "that the rank went on", found));
+    }
+
+    /// A program that polls in a loop must not keep its sender off the core.
+    pub(super) fn after_empty_poll(&mut self) {
+        if self.life.crowded {
+            self.standing_aside(rustix::thread::sched_yield);
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Messages between the ranks of a job, for programs written in Rust.
+
+use undying_protocol::{Class, Context, Envelope, Pattern, Rank, Tag};
+
+use crate::session::{self, Destination, InitError};
+
+/// No communicator has this context.
+const CONTEXT: Context = Context(u64::MAX - 1);
+
+/// This process's place in its job.
+pub struct World {
+    pub rank: u32,
+    pub size: u32,
+}
+
+fn envelope(peer: u32, tag: i32) -> Envelope {
+    Envelope { peer: Rank(peer), context: CONTEXT, tag: Tag(tag), class: Class::Point }
+}
+
+impl World {
+    /// Joins the job. With no launcher, this process is a job of one rank.
+    pub fn join() -> Result<World, InitError> {
+        session::init()?;
+        let (Rank(rank), size) = session::rank_and_size(&session::enter());
+        Ok(World { rank, size })
+    }
+
+    /// Never waits for the receiver.
+    pub fn send(&self, to: u32, tag: i32, bytes: &[u8]) {
+        session::enter().endpoint.send(envelope(to, tag), bytes);
+    }
+
+    /// Waits for the next message from `from` with `tag`.
+    pub fn receive(&self, from: u32, tag: i32) -> Vec<u8> {
+        let mut session = session::enter();
+        let (message, announced) = session.probe(Pattern::exactly(&envelope(from, tag)), true).expect("it blocks");
+        session.endpoint.claim(message);
+        let ticket = session.endpoint.post_claimed(message, Destination::Owned(vec![0; announced.size]));
+        session.wait_until(|session| session.endpoint.is_done(ticket).then_some(()));
+        match session.endpoint.take_with_buffer(ticket).1 {
+            Destination::Owned(bytes) => bytes,
+            _ => unreachable!("it was posted as owned"),
+        }
+    }
+
+    /// Waits for every rank to do the same. A rank that exits without this fails the job.
+    pub fn leave(self) {
+        session::finalize();
+    }
+}
