@@ -16,7 +16,7 @@ use undying_protocol::Rank;
 use undying_protocol::control::{self, Settings};
 
 use crate::board::{Board, DaemonBoard, Descriptors, Orders, Shared, Signals};
-use crate::layout::{Layout, PREAMBLE_BYTES, SEGMENT_BYTES, SHARED_TABLE_WORDS};
+use crate::layout::{BOARD_BYTES, Layout, PREAMBLE_BYTES, SEGMENT_BYTES, SHARED_TABLE_WORDS};
 
 /// Opens the preamble. The last byte is the layout's version.
 const MAGIC: [u8; 8] = *b"undying\x01";
@@ -137,7 +137,12 @@ impl Host {
         };
         // A core dump would otherwise read, and so allocate, every hole.
         host.advise(0..layout.total(), Advice::LinuxDontDump)?;
-        for part in [layout.common(), own] {
+        // The daemon's child claims its incarnation on the rank's board.
+        let board = match role {
+            Role::Daemon(rank) => layout.rank_part(rank).start,
+            Role::Agent | Role::Rank(_) => own.start,
+        };
+        for part in [layout.common(), own, board..board + BOARD_BYTES] {
             let writable = rustix::mm::MprotectFlags::READ | rustix::mm::MprotectFlags::WRITE;
             // SAFETY: the part lies within the mapping just made.
             unsafe { rustix::mm::mprotect(host.address(part.start).cast(), part.len(), writable) }?;
