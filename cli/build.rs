@@ -8,7 +8,11 @@ use std::process::Command;
 use std::{env, fs};
 
 fn build_library(workspace: &Path, out: &Path) -> PathBuf {
-    let profile = if env::var("PROFILE").is_ok_and(|name| name == "release") { "library" } else { "library-dev" };
+    let profile = if env::var("PROFILE").is_ok_and(|name| name == "release") {
+        "library"
+    } else {
+        "library-dev"
+    };
     // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out. One directory serves check, clippy and build.
     let target_dir = out.ancestors().nth(4).expect("OUT_DIR is deep").join("library");
     let target = env::var("TARGET").expect("Cargo sets it");
@@ -26,7 +30,8 @@ fn build_library(workspace: &Path, out: &Path) -> PathBuf {
 
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("cli/ is in the workspace");
+    let workspace =
+        Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("cli/ is in the workspace");
     let built = build_library(workspace, &out);
     let library = out.join("libmpi.so");
     fs::copy(&built, &library).expect("the library was built");
@@ -41,11 +46,17 @@ fn main() {
         println!("cargo::rerun-if-changed={}", watched.display());
     }
 
-    let mut headers: Vec<_> = fs::read_dir(include).expect("it exists").flatten().map(|entry| entry.path()).collect();
+    let mut headers: Vec<_> =
+        fs::read_dir(include).expect("it exists").flatten().map(|entry| entry.path()).collect();
     headers.sort();
     let mut hasher = DefaultHasher::new();
-    headers.iter().chain([&library]).for_each(|file| fs::read(file).expect("it is readable").hash(&mut hasher));
-    let entry = |path: &PathBuf| format!("({:?}, include_bytes!({path:?})),", path.file_name().expect("a file"));
+    headers
+        .iter()
+        .chain([&library])
+        .for_each(|file| fs::read(file).expect("it is readable").hash(&mut hasher));
+    let entry = |path: &PathBuf| {
+        format!("({:?}, include_bytes!({path:?})),", path.file_name().expect("a file"))
+    };
     let bundle = format!(
         "Bundle {{ fingerprint: \"{}-{:016x}\", library: include_bytes!({library:?}), headers: &[{}] }}",
         env!("CARGO_PKG_VERSION"),

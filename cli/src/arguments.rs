@@ -21,7 +21,9 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run an MPI program. A rank that dies comes back alone, and the job goes on.
-    #[command(after_help = "Examples:\n  undying run -n 4 ./lmp -in in.melt\n  undying run -n 4 --kill rank:2@1.5s python solve.py")]
+    #[command(
+        after_help = "Examples:\n  undying run -n 4 ./lmp -in in.melt\n  undying run -n 4 --kill rank:2@1.5s python solve.py"
+    )]
     Run(RunOptions),
     /// Run a bundled job, kill parts of it, and check its result against a clean run.
     Demo {

@@ -10,14 +10,31 @@ use undying_launcher::{Error, Toolkit};
 const NOT_LINKING: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
 
 /// Replaces this process with the compiler that `variable` names.
-pub fn run(variable: &str, default: &str, arguments: Vec<OsString>, toolkit: &Toolkit) -> Result<u8, Error> {
+pub fn run(
+    variable: &str,
+    default: &str,
+    arguments: Vec<OsString>,
+    toolkit: &Toolkit,
+) -> Result<u8, Error> {
     let compiler = std::env::var_os(variable).unwrap_or_else(|| default.into());
     let mut command = Command::new(&compiler);
     command.arg("-I").arg(toolkit.include()).args(&arguments);
-    let has_input = arguments.iter().any(|argument| argument == "-" || !argument.as_encoded_bytes().starts_with(b"-"));
-    if has_input && !arguments.iter().any(|argument| NOT_LINKING.iter().any(|flag| argument == flag)) {
-        command.arg("-L").arg(toolkit.lib()).args(["-Xlinker", "-rpath", "-Xlinker"]).arg(toolkit.lib()).arg("-lmpi");
+    let has_input = arguments
+        .iter()
+        .any(|argument| argument == "-" || !argument.as_encoded_bytes().starts_with(b"-"));
+    if has_input
+        && !arguments.iter().any(|argument| NOT_LINKING.iter().any(|flag| argument == flag))
+    {
+        command
+            .arg("-L")
+            .arg(toolkit.lib())
+            .args(["-Xlinker", "-rpath", "-Xlinker"])
+            .arg(toolkit.lib())
+            .arg("-lmpi");
     }
     let source = command.exec();
-    Err(Error::Io { action: format!("run the compiler {compiler:?}; name one in {variable}"), source })
+    Err(Error::Io {
+        action: format!("run the compiler {compiler:?}; name one in {variable}"),
+        source,
+    })
 }

@@ -24,7 +24,8 @@ impl Demo {
 }
 
 fn this_program() -> Result<PathBuf, Error> {
-    std::env::current_exe().map_err(|source| Error::Io { action: "find this program".into(), source })
+    std::env::current_exe()
+        .map_err(|source| Error::Io { action: "find this program".into(), source })
 }
 
 /// Runs the job in a launcher of its own, and returns its output if it succeeds.
@@ -34,7 +35,8 @@ fn run_job(demo: Demo, faults: &[Fault]) -> Result<Option<Vec<String>>, Error> {
     let mut run = || -> io::Result<_> {
         let mut job = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
         let lines = BufReader::new(job.stdout.take().expect("it is piped")).lines();
-        let output: io::Result<Vec<_>> = lines.map(|line| line.inspect(|line| println!("  {line}"))).collect();
+        let output: io::Result<Vec<_>> =
+            lines.map(|line| line.inspect(|line| println!("  {line}"))).collect();
         job.wait()?.success().then_some(output).transpose()
     };
     run().map_err(|source| Error::Io { action: "run the demo".into(), source })
@@ -62,7 +64,13 @@ pub fn show(demo: Demo) -> Result<u8, Error> {
 
 pub fn launch(demo: Demo, faults: Vec<Fault>) -> Result<u8, Error> {
     let arguments = vec!["demo-rank".into(), demo.name().into()];
-    undying_launcher::run(JobSpec { ranks: RANKS, program: this_program()?.into(), arguments, faults, ..JobSpec::default() })
+    undying_launcher::run(JobSpec {
+        ranks: RANKS,
+        program: this_program()?.into(),
+        arguments,
+        faults,
+        ..JobSpec::default()
+    })
 }
 
 pub fn be_rank(demo: Demo) -> u8 {

@@ -25,27 +25,39 @@ fn execute(command: Command) -> Result<u8, Error> {
         Command::Demo { name } => demo::show(name),
         Command::DemoJob { name, faults } => demo::launch(name, faults),
         Command::DemoRank { name } => Ok(demo::be_rank(name)),
-        Command::Cc(passed) => compiler::run("UNDYING_CC", "cc", passed.arguments, &BUNDLE.install()?),
-        Command::Cxx(passed) => compiler::run("UNDYING_CXX", "c++", passed.arguments, &BUNDLE.install()?),
+        Command::Cc(passed) => {
+            compiler::run("UNDYING_CC", "cc", passed.arguments, &BUNDLE.install()?)
+        }
+        Command::Cxx(passed) => {
+            compiler::run("UNDYING_CXX", "c++", passed.arguments, &BUNDLE.install()?)
+        }
     }
 }
 
 /// Clap's message without its usage section, on one line.
 fn usage_error(error: &clap::Error) -> String {
     let text = error.render().to_string();
-    let lines = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let lines = text
+        .lines()
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
     let words: Vec<_> = lines.flat_map(str::split_whitespace).skip(1).collect();
     format!("{} (see --help)", words.join(" "))
 }
 
 fn main() -> ExitCode {
     if std::env::args_os().next().is_some_and(|name| name == undying_daemon::DAEMON_NAME) {
-        let outcome = undying_daemon::run().inspect_err(|error| say(format!("a daemon failed: {error}")));
+        let outcome =
+            undying_daemon::run().inspect_err(|error| say(format!("a daemon failed: {error}")));
         return ExitCode::from(u8::from(outcome.is_err()));
     }
     let command = match Arguments::try_parse() {
         Ok(arguments) => arguments.command,
-        Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => help.exit(),
+        Err(help)
+            if !help.use_stderr()
+                || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            help.exit()
+        }
         Err(error) => {
             say(usage_error(&error));
             return ExitCode::from(USAGE);

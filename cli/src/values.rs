@@ -10,7 +10,8 @@ pub fn size(text: &str) -> Result<u64, String> {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text).map_err(|_| format!("{text:?} is not a time such as 1.5s or 200ms, nor msg:COUNT"))
+    humantime::parse_duration(text)
+        .map_err(|_| format!("{text:?} is not a time such as 1.5s or 200ms, nor msg:COUNT"))
 }
 
 pub fn fault(text: &str) -> Result<Fault, String> {
@@ -28,7 +29,11 @@ pub fn fault(text: &str) -> Result<Fault, String> {
         Some(_) => return Err("messages are counted from 1, as in msg:500".into()),
         None => Moment::After(duration(when)?),
     };
-    Ok(Fault { victim, rank: rank.parse().map_err(|_| format!("{rank:?} is not a rank's number"))?, moment })
+    Ok(Fault {
+        victim,
+        rank: rank.parse().map_err(|_| format!("{rank:?} is not a rank's number"))?,
+        moment,
+    })
 }
 
 #[cfg(test)]
@@ -44,14 +49,22 @@ mod tests {
 
     #[test]
     fn a_bad_fault_names_the_part_that_is_wrong() {
-        for (text, part) in [("rnak:1@1s", "rnak"), ("rank:x@1s", "\"x\""), ("rank:1@5", "\"5\""), ("rank:1@msg:0", "from 1")] {
+        for (text, part) in [
+            ("rnak:1@1s", "rnak"),
+            ("rank:x@1s", "\"x\""),
+            ("rank:1@5", "\"5\""),
+            ("rank:1@msg:0", "from 1"),
+        ] {
             assert!(fault(text).unwrap_err().contains(part), "{text}");
         }
     }
 
     #[test]
     fn sizes_take_either_kind_of_unit() {
-        assert_eq!(["0", "64MiB", "1.5 GB", "2k"].map(size), [Ok(0), Ok(64 << 20), Ok(1_500_000_000), Ok(2000)]);
+        assert_eq!(
+            ["0", "64MiB", "1.5 GB", "2k"].map(size),
+            [Ok(0), Ok(64 << 20), Ok(1_500_000_000), Ok(2000)]
+        );
         assert!(size("lots").is_err());
     }
 }

@@ -35,7 +35,11 @@ fn relax(band: &[f64], next: &mut [f64]) {
     let rows: Vec<_> = band.chunks(SIDE).collect();
     for (around, new) in rows.windows(3).zip(next.chunks_mut(SIDE).skip(1)) {
         for column in 1..SIDE - 1 {
-            new[column] = 0.25 * (around[0][column] + around[2][column] + around[1][column - 1] + around[1][column + 1]);
+            new[column] = 0.25
+                * (around[0][column]
+                    + around[2][column]
+                    + around[1][column - 1]
+                    + around[1][column + 1]);
         }
     }
 }
@@ -46,7 +50,10 @@ fn report(world: &World, step: u64, band: &[f64]) {
     if world.rank == 0 {
         let plate: Vec<u8> = (0..world.size).flat_map(|rank| world.receive(rank, BAND)).collect();
         let mean = from_bytes(&plate).iter().sum::<f64>() / (SIDE * SIDE) as f64;
-        println!("step {step}: mean temperature {mean:.12}, checksum {:08x}", crc32fast::hash(&plate));
+        println!(
+            "step {step}: mean temperature {mean:.12}, checksum {:08x}",
+            crc32fast::hash(&plate)
+        );
     }
 }
 

@@ -33,9 +33,11 @@ impl World {
     /// Waits for the next message from `from` with `tag`.
     pub fn receive(&self, from: u32, tag: i32) -> Vec<u8> {
         let mut session = session::enter();
-        let (message, announced) = session.probe(Pattern::exactly(&envelope(from, tag)), true).expect("it blocks");
+        let (message, announced) =
+            session.probe(Pattern::exactly(&envelope(from, tag)), true).expect("it blocks");
         session.endpoint.claim(message);
-        let ticket = session.endpoint.post_claimed(message, Destination::Owned(vec![0; announced.size]));
+        let ticket =
+            session.endpoint.post_claimed(message, Destination::Owned(vec![0; announced.size]));
         session.wait_until(|session| session.endpoint.is_done(ticket).then_some(()));
         match session.endpoint.take_with_buffer(ticket).1 {
             Destination::Owned(bytes) => bytes,

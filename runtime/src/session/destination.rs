@@ -45,7 +45,9 @@ impl Buffer for Destination {
             Destination::Contiguous(region) => {
                 assert!(offset + bytes.len() <= region.size);
                 // SAFETY: the range is within the region, which its lender vouched for.
-                unsafe { region.start.add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+                unsafe {
+                    region.start.add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+                };
             }
             Destination::Scattered(buffer) => buffer.write(offset, bytes),
             Destination::Owned(owned) => owned.write(offset, bytes),

@@ -56,7 +56,11 @@ pub fn enter() -> Guard {
 impl Session {
     #[cold]
     fn new() -> Session {
-        Session { endpoint: Default::default(), objects: Default::default(), life: Default::default() }
+        Session {
+            endpoint: Default::default(),
+            objects: Default::default(),
+            life: Default::default(),
+        }
     }
 
     #[inline]

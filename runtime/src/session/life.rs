@@ -44,9 +44,13 @@ pub enum InitError {
     Attach(#[from] &'static AttachError),
     #[error(transparent)]
     Create(#[from] AttachError),
-    #[error("this rank has already run an MPI program; start the next one with its own `undying run`")]
+    #[error(
+        "this rank has already run an MPI program; start the next one with its own `undying run`"
+    )]
     SecondProgram,
-    #[error("the program uses {library}, the ABI of {vendor}; Undying has MPICH's, so rebuild it with `undying cc` or with MPICH")]
+    #[error(
+        "the program uses {library}, the ABI of {vendor}; Undying has MPICH's, so rebuild it with `undying cc` or with MPICH"
+    )]
     ForeignAbi { library: String, vendor: &'static str },
 }
 
@@ -73,7 +77,9 @@ pub fn init() -> Result<(), InitError> {
     check_abi()?;
     let medium = match undying_tether::attach()? {
         Some(tether) if tether.board().take_seat() => join(tether),
-        Some(tether) if tether.board().seat() == Seat::Finished => return Err(InitError::SecondProgram),
+        Some(tether) if tether.board().seat() == Seat::Finished => {
+            return Err(InitError::SecondProgram);
+        }
         _ => alone()?,
     };
     let tether = medium.tether;
@@ -93,7 +99,9 @@ pub fn init() -> Result<(), InitError> {
 
 /// The launcher checks the program that it is given, but cannot see behind a wrapper.
 fn check_abi() -> Result<(), InitError> {
-    for library in machine::read("/proc/self/maps").lines().filter_map(|line| line.rsplit('/').next()) {
+    for library in
+        machine::read("/proc/self/maps").lines().filter_map(|line| line.rsplit('/').next())
+    {
         if let Some(vendor) = control::foreign_abi(library) {
             return Err(InitError::ForeignAbi { library: library.to_owned(), vendor });
         }
@@ -134,7 +142,9 @@ impl Session {
     pub(super) fn watch_recovery(&mut self, received_all: bool) {
         let endpoint = &mut *self.endpoint;
         let Some(tether) = endpoint.medium.tether else { return };
-        tether.messages_replaying.store(endpoint.is_replaying() && endpoint.medium.in_step, Relaxed);
+        tether
+            .messages_replaying
+            .store(endpoint.is_replaying() && endpoint.medium.in_step, Relaxed);
         if received_all && !endpoint.is_replaying() && !endpoint.medium.process_is_replaying() {
             self.end_recovery(tether);
         }
@@ -145,7 +155,10 @@ impl Session {
         self.endpoint.medium.recovering = false;
         tether.messages_replaying.store(false, Relaxed);
         tether.board().recovering.store(false, SeqCst);
-        tether.report(Report::Recovered { messages: traffic.received, bytes: traffic.received_bytes });
+        tether.report(Report::Recovered {
+            messages: traffic.received,
+            bytes: traffic.received_bytes,
+        });
     }
 }
 
@@ -154,9 +167,17 @@ impl Guard {
     fn meet_to_finalize(&mut self) {
         let (Rank(rank), size) = rank_and_size(self);
         for distance in (0..).map(|round| 1 << round).take_while(|&distance| distance < size) {
-            let envelope = |peer| Envelope { peer: Rank(peer % size), context: FINALIZE, tag: Tag(0), class: Class::Collective };
+            let envelope = |peer| Envelope {
+                peer: Rank(peer % size),
+                context: FINALIZE,
+                tag: Tag(0),
+                class: Class::Collective,
+            };
             self.endpoint.send(envelope(rank + distance), [].as_slice());
-            self.receive(Pattern::exactly(&envelope(rank + size - distance)), Destination::default());
+            self.receive(
+                Pattern::exactly(&envelope(rank + size - distance)),
+                Destination::default(),
+            );
         }
     }
 }

@@ -31,7 +31,11 @@ pub struct SharedLog {
 }
 
 impl SharedLog {
-    pub(super) fn new(host: &'static Arc<Host>, rank: Rank, tether: Option<&'static Tether>) -> SharedLog {
+    pub(super) fn new(
+        host: &'static Arc<Host>,
+        rank: Rank,
+        tether: Option<&'static Tether>,
+    ) -> SharedLog {
         let in_place = |peer| host.settings.transport == Transport::Auto || peer == rank;
         SharedLog {
             host,
@@ -41,7 +45,10 @@ impl SharedLog {
             signals: host.signals(rank),
             orders: host.orders(rank),
             pool: Pool::new(host.clone(), rank, VolumeId::Messages),
-            neighbours: host.ranks().map(|peer| in_place(peer).then(|| host.signals(peer))).collect(),
+            neighbours: host
+                .ranks()
+                .map(|peer| in_place(peer).then(|| host.signals(peer)))
+                .collect(),
             lap_left: u64::MAX,
             in_step: rustix::thread::gettid() == rustix::process::getpid(),
             recovering: false,
@@ -96,7 +103,9 @@ impl Medium for SharedLog {
 
     fn consumed(&mut self, source: Rank, position: Position) {
         let consumed = self.host.consumed(self.rank, source);
-        let read = position.0.saturating_sub(consumed.swap(position.0, std::sync::atomic::Ordering::SeqCst));
+        let read = position
+            .0
+            .saturating_sub(consumed.swap(position.0, std::sync::atomic::Ordering::SeqCst));
         self.lap_left = self.lap_left.saturating_sub(read);
         if self.lap_left == 0 {
             self.lap_left = u64::MAX;

@@ -52,7 +52,9 @@ impl Guard {
                 None => Some(false),
             })
         };
-        if blocking && chosen.is_empty() || !chosen.iter().all(|&choice| fits(self, subject, choice)) {
+        if blocking && chosen.is_empty()
+            || !chosen.iter().all(|&choice| fits(self, subject, choice))
+        {
             self.poll_diverged("the outcome of a different call");
         }
     }
@@ -86,9 +88,16 @@ impl Guard {
             chosen,
             &mut ready,
             |ready, session, chosen| {
-                chosen.extend((0..count).filter(|&index| ready(session, index)).take(most).map(|index| index as u32));
+                chosen.extend(
+                    (0..count)
+                        .filter(|&index| ready(session, index))
+                        .take(most)
+                        .map(|index| index as u32),
+                );
             },
-            |ready, session, choice| ((choice as usize) < count).then(|| ready(session, choice as usize)),
+            |ready, session, choice| {
+                ((choice as usize) < count).then(|| ready(session, choice as usize))
+            },
         );
     }
 
@@ -108,8 +117,11 @@ impl Guard {
                     chosen.extend(found.map(|(_, message)| message.source.0));
                 },
                 |found, session, source| {
-                    let possible = pattern.source.map_or(source < session.endpoint.ranks(), |named| named.0 == source);
-                    *found = possible.then(|| session.endpoint.peek(&pattern.bound_to(Rank(source))))?;
+                    let possible = pattern
+                        .source
+                        .map_or(source < session.endpoint.ranks(), |named| named.0 == source);
+                    *found =
+                        possible.then(|| session.endpoint.peek(&pattern.bound_to(Rank(source))))?;
                     Some(found.is_some())
                 },
             );

@@ -35,7 +35,8 @@ enum Taken {
 impl Session {
     pub(super) fn start_snapshots(&mut self, tether: &'static Tether) {
         let (pause, earliest) = (Duration::ZERO, Duration::ZERO);
-        self.life.snapshots = Some(Snapshots { tether, faults: None, pause, earliest, refusals: 0 });
+        self.life.snapshots =
+            Some(Snapshots { tether, faults: None, pause, earliest, refusals: 0 });
         // What the program will allocate is not known yet, so the first one comes early.
         self.schedule_snapshot(tether, Cost { pause, private_bytes: 0, rewritten_bytes: 0 });
     }
@@ -71,12 +72,15 @@ impl Session {
             Err(unfit) => {
                 state.refusals += 1;
                 if state.refusals == REFUSALS_BEFORE_NOTICE {
-                    tether.notice(format!("no snapshots of a rank: {unfit}; after a kill it replays more of its log"));
+                    tether.notice(format!(
+                        "no snapshots of a rank: {unfit}; after a kill it replays more of its log"
+                    ));
                 }
             }
         }
         let rewritten_bytes = rewritten.unwrap_or(footprint.private_bytes);
-        let cost = Cost { pause: state.pause, private_bytes: footprint.private_bytes, rewritten_bytes };
+        let cost =
+            Cost { pause: state.pause, private_bytes: footprint.private_bytes, rewritten_bytes };
         self.schedule_snapshot(tether, cost);
         taken.is_ok()
     }
@@ -96,12 +100,16 @@ impl Session {
         if undying_recorder::has_own_threads() {
             return Err(Unfit::Threads);
         }
-        let saved = undying_recorder::prepare_snapshot().map_err(|reason| Unfit::Other(reason.into()))?;
+        let saved =
+            undying_recorder::prepare_snapshot().map_err(|reason| Unfit::Other(reason.into()))?;
         point.needs.push((StreamId::Journal, saved.journal()));
         let incarnation = tether.board().started().incarnation;
-        match undying_checkpoint::fork_detached().map_err(|error| Unfit::Other(format!("fork: {error}")))? {
+        match undying_checkpoint::fork_detached()
+            .map_err(|error| Unfit::Other(format!("fork: {error}")))?
+        {
             Forked::Original { copy } => {
-                undying_checkpoint::check_threads_are_gone().inspect_err(|_| process::kill(copy))?;
+                undying_checkpoint::check_threads_are_gone()
+                    .inspect_err(|_| process::kill(copy))?;
                 tether.ask(Report::Parked { pid: copy });
                 tether.board().unreplayable.store(false, SeqCst);
                 tether.host.publish_snapshot(tether.rank, &point);

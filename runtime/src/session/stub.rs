@@ -32,7 +32,10 @@ fn open_descriptors() -> Vec<i32> {
     };
     let own = std::os::fd::AsRawFd::as_raw_fd(&listing);
     let entries = rustix::fs::Dir::new(listing).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).filter(|&fd| fd != own).collect()
+    entries
+        .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
+        .filter(|&fd| fd != own)
+        .collect()
 }
 
 /// Whether starting the user's command again would redo something that a wrapper did for us.
@@ -43,7 +46,8 @@ fn is_wrapped(tether: &Tether) -> bool {
     let agent = tether.host.descriptors.agent;
     let is_redirected = |stream: usize| {
         let pipe = tether.orders().standard_streams[stream].load(Relaxed);
-        fs::read_link(format!("/proc/self/fd/{stream}")).ok() != fs::read_link(format!("/proc/{agent}/fd/{pipe}")).ok()
+        fs::read_link(format!("/proc/self/fd/{stream}")).ok()
+            != fs::read_link(format!("/proc/{agent}/fd/{pipe}")).ok()
     };
     tether.orders().start().pid == 0 && (is_redirected(1) || is_redirected(2))
 }
@@ -57,7 +61,9 @@ pub(super) fn note_origin(tether: &Tether) {
 
 /// Returns in the process that is to be the rank.
 pub(super) fn leave_behind_if_wrapped(tether: &'static Tether) {
-    let Some(origin) = ORIGIN.get().filter(|_| tether.board().stub.load(SeqCst) == 0) else { return };
+    let Some(origin) = ORIGIN.get().filter(|_| tether.board().stub.load(SeqCst) == 0) else {
+        return;
+    };
     let stub = process::real_pid();
     tether.board().stub.store(stub, SeqCst);
     let _ = process::adopt_orphans();
@@ -72,7 +78,9 @@ pub(super) fn leave_behind_if_wrapped(tether: &'static Tether) {
             }
             return undying_recorder::rearm_after_fork();
         }
-        Some(Ok(undying_checkpoint::Forked::Original { copy })) => tether.board().replace_start(copy),
+        Some(Ok(undying_checkpoint::Forked::Original { copy })) => {
+            tether.board().replace_start(copy)
+        }
         _ => tether.report(Report::StartAfresh),
     }
     serve(tether, origin)
@@ -111,8 +119,9 @@ fn serve(tether: &'static Tether, origin: &Origin) -> ! {
         while process::reap(|pid, status| tether.report(Report::Ended { pid, status })) {}
         let Start { incarnation, pid } = orders.start();
         if pid == stub && incarnation > tether.board().started().incarnation {
-            let started = same_command(origin)
-                .and_then(|command| undying_tether::start_incarnation(command, &tether.host, tether.rank, incarnation));
+            let started = same_command(origin).and_then(|command| {
+                undying_tether::start_incarnation(command, &tether.host, tether.rank, incarnation)
+            });
             if let Err(error) = started {
                 tether.report(Report::SpawnFailed { reason: error.to_string() });
             }
@@ -131,7 +140,9 @@ fn strings(path: &str) -> std::io::Result<Vec<OsString>> {
 /// The command that started this process, spelled the same, so that the stack is laid out the same.
 fn same_command(origin: &Origin) -> std::io::Result<Command> {
     // SAFETY: the kernel gives every process this string, and it lasts as long as the stack.
-    let path = OsStr::from_bytes(unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as _) }.to_bytes());
+    let path = OsStr::from_bytes(
+        unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as _) }.to_bytes(),
+    );
     let directory = origin.directory.clone().unwrap_or_default();
     let mut arguments = strings("/proc/self/cmdline")?;
     if fs::canonicalize(directory.join(path)).ok() != fs::read_link("/proc/self/exe").ok() {
@@ -139,10 +150,15 @@ fn same_command(origin: &Origin) -> std::io::Result<Command> {
         let script = arguments.iter().position(|argument| argument == path).unwrap_or(0);
         arguments.drain(..script);
     }
-    let mut command = Command::new(if path.as_bytes().contains(&b'/') { path.into() } else { PathBuf::from(".").join(path) });
+    let mut command = Command::new(if path.as_bytes().contains(&b'/') {
+        path.into()
+    } else {
+        PathBuf::from(".").join(path)
+    });
     command.arg0(&arguments[0]).args(&arguments[1..]).current_dir(directory);
     let environment = strings("/proc/self/environ")?;
-    let texts = environment.into_iter().filter_map(|text| std::ffi::CString::new(text.as_bytes()).ok());
+    let texts =
+        environment.into_iter().filter_map(|text| std::ffi::CString::new(text.as_bytes()).ok());
     let mut pointers: Vec<_> = texts.map(std::ffi::CString::into_raw).collect();
     pointers.push(std::ptr::null_mut());
     // `Command::envs` would sort the variables, and programs can see their order.

@@ -43,10 +43,12 @@ impl Guard {
     /// A blocking receive.
     #[inline]
     pub fn receive(&mut self, pattern: Pattern, mut destination: Destination) -> Completion {
-        let direct = self.wait_until(|session| match session.endpoint.receive_directly(&pattern, &mut destination) {
-            Direct::Done(completion) => Some(Some(completion)),
-            Direct::MustPost => Some(None),
-            Direct::NotYet => None,
+        let direct = self.wait_until(|session| {
+            match session.endpoint.receive_directly(&pattern, &mut destination) {
+                Direct::Done(completion) => Some(Some(completion)),
+                Direct::MustPost => Some(None),
+                Direct::NotYet => None,
+            }
         });
         direct.unwrap_or_else(|| {
             let ticket = self.endpoint.post(pattern, destination);
@@ -100,7 +102,11 @@ impl Guard {
             }
         }
         let found = "a wait for a message that it had not needed";
-        self.endpoint.medium.diverged(Divergence::new("a blocking call", "that the rank went on", found));
+        self.endpoint.medium.diverged(Divergence::new(
+            "a blocking call",
+            "that the rank went on",
+            found,
+        ));
     }
 
     /// A program that polls in a loop must not keep its sender off the core.
