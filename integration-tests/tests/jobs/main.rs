@@ -7,5 +7,6 @@ mod netpipe;
 mod output;
 mod privacy;
 mod rounds;
+mod storm;
 mod usage;
 mod wrappers;

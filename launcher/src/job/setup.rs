@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Poll, Token, Waker};
-use rustix::fs::MemfdFlags;
+use rustix::fs::{MemfdFlags, Mode};
 use rustix::pipe::PipeFlags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
@@ -98,6 +98,13 @@ fn encode_launch(spec: &JobSpec) -> io::Result<File> {
     };
     let mut file = File::from(rustix::fs::memfd_create("undying-command", MemfdFlags::CLOEXEC)?);
     file.write_all(&control::encode(&launch).map_err(io::Error::other)?)?;
+    private(file)
+}
+
+/// A file without a name is reached through `/proc`, which other users cannot enter. This is a
+/// second lock.
+fn private(file: File) -> io::Result<File> {
+    rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
     Ok(file)
 }
 
@@ -147,7 +154,7 @@ impl Job {
         let using_scratch =
             format!("use {scratch:?} for scratch files; name a directory with --scratch");
         let scratch = std::path::absolute(scratch).during(&using_scratch)?;
-        let spill = tempfile::tempfile_in(&scratch).during(&using_scratch)?;
+        let spill = tempfile::tempfile_in(&scratch).and_then(private).during(&using_scratch)?;
         let mut random = [0; 36];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
             .during("make the job's secret")?;
