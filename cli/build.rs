@@ -48,6 +48,10 @@ fn main() {
 
     let mut headers: Vec<_> =
         fs::read_dir(include).expect("it exists").flatten().map(|entry| entry.path()).collect();
+    for (name, text) in undying_mpi_generator::fortran_sources() {
+        headers.push(out.join(name));
+        fs::write(out.join(name), text).expect("OUT_DIR is writable");
+    }
     headers.sort();
     let mut hasher = DefaultHasher::new();
     headers

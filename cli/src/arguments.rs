@@ -35,6 +35,8 @@ pub enum Command {
     /// Compile and link C++ against Undying, with $UNDYING_CXX or c++.
     #[command(name = "c++")]
     Cxx(Passed),
+    /// Compile and link Fortran against Undying, with $UNDYING_FC or gfortran.
+    Fort(Passed),
     #[command(hide = true)]
     DemoJob {
         name: Demo,

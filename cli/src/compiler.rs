@@ -9,6 +9,13 @@ use undying_launcher::{Error, Toolkit};
 /// With any of these the compiler does not link, and some warn of unused linker flags.
 const NOT_LINKING: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
 
+pub fn links(arguments: &[OsString]) -> bool {
+    let is_input =
+        |argument: &OsString| argument == "-" || !argument.as_encoded_bytes().starts_with(b"-");
+    arguments.iter().any(is_input)
+        && !arguments.iter().any(|argument| NOT_LINKING.iter().any(|flag| argument == flag))
+}
+
 /// Replaces this process with the compiler that `variable` names.
 pub fn run(
     variable: &str,
@@ -19,12 +26,7 @@ pub fn run(
     let compiler = std::env::var_os(variable).unwrap_or_else(|| default.into());
     let mut command = Command::new(&compiler);
     command.arg("-I").arg(toolkit.include()).args(&arguments);
-    let has_input = arguments
-        .iter()
-        .any(|argument| argument == "-" || !argument.as_encoded_bytes().starts_with(b"-"));
-    if has_input
-        && !arguments.iter().any(|argument| NOT_LINKING.iter().any(|flag| argument == flag))
-    {
+    if links(&arguments) {
         command
             .arg("-L")
             .arg(toolkit.lib())

@@ -5,6 +5,7 @@
 mod arguments;
 mod compiler;
 mod demo;
+mod fortran;
 mod values;
 
 use std::process::ExitCode;
@@ -28,6 +29,7 @@ fn execute(command: Command) -> Result<u8, Error> {
         Command::Cc(passed) => {
             compiler::run("UNDYING_CC", "cc", passed.arguments, &BUNDLE.install()?)
         }
+        Command::Fort(passed) => fortran::run(passed.arguments, &BUNDLE.install()?),
         Command::Cxx(passed) => {
             compiler::run("UNDYING_CXX", "c++", passed.arguments, &BUNDLE.install()?)
         }

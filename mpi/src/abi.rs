@@ -79,3 +79,6 @@ static mut MPI_F08_STATUSES_IGNORE: *mut RawStatus = &raw mut MPIR_F08_MPI_STATU
 static mut MPIR_fortran_true: i32 = 1;
 #[unsafe(no_mangle)]
 static mut MPIR_fortran_false: i32 = 0;
+
+#[unsafe(no_mangle)]
+static mut MPI_T_PVAR_ALL_HANDLES: usize = usize::MAX;

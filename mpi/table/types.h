@@ -90,3 +90,15 @@ typedef int MPI_Datarep_conversion_function(void *user, MPI_Datatype datatype, i
 typedef int MPI_Datarep_conversion_function_c(void *user, MPI_Datatype datatype, MPI_Count count, void *file, MPI_Offset position, void *state);
 #define MPI_CONVERSION_FN_NULL ((MPI_Datarep_conversion_function *)0)
 #define MPI_CONVERSION_FN_NULL_C ((MPI_Datarep_conversion_function_c *)0)
+
+typedef void *MPI_T_enum, *MPI_T_cvar_handle, *MPI_T_pvar_handle, *MPI_T_pvar_session;
+typedef void *MPI_T_event_registration, *MPI_T_event_instance;
+typedef int MPI_T_cb_safety, MPI_T_source_order;
+typedef void MPI_T_event_cb_function(MPI_T_event_instance, MPI_T_event_registration, MPI_T_cb_safety, void *);
+typedef void MPI_T_event_free_cb_function(MPI_T_event_registration, MPI_T_cb_safety, void *);
+typedef void MPI_T_event_dropped_cb_function(MPI_Count, MPI_T_event_registration, int, MPI_T_cb_safety, void *);
+#define MPI_T_ENUM_NULL ((MPI_T_enum)0)
+#define MPI_T_CVAR_HANDLE_NULL ((MPI_T_cvar_handle)0)
+#define MPI_T_PVAR_HANDLE_NULL ((MPI_T_pvar_handle)0)
+#define MPI_T_PVAR_SESSION_NULL ((MPI_T_pvar_session)0)
+extern const MPI_T_pvar_handle MPI_T_PVAR_ALL_HANDLES;

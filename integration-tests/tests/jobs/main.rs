@@ -3,10 +3,12 @@
 mod endings;
 mod kills;
 mod lammps;
+mod libraries;
 mod netpipe;
 mod output;
 mod privacy;
 mod rounds;
+mod standard;
 mod storm;
 mod usage;
 mod wrappers;

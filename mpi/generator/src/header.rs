@@ -1,7 +1,7 @@
 //! `mpi.h`.
 
 use crate::REPAIR;
-use crate::table::{self, Constant, Function};
+use crate::table::{self, Constant, Function, Parameter};
 
 pub fn header() -> String {
     let mut text = format!(
@@ -40,21 +40,14 @@ pub fn header() -> String {
     text + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n"
 }
 
+fn declaration(&Parameter { constant, base, stars, name, brackets, .. }: &Parameter) -> String {
+    // GCC warns when MPI_STATUSES_IGNORE is passed for an array.
+    let (stars, brackets) = if base == "MPI_Status" { (1, "") } else { (stars, brackets) };
+    format!("{}{base} {}{name}{brackets}", if constant { "const " } else { "" }, "*".repeat(stars))
+}
+
 fn prototypes(function: &Function) -> String {
-    let mut parameters: Vec<_> = function
-        .parameters
-        .iter()
-        .map(|parameter| {
-            let qualifier = if parameter.constant { "const " } else { "" };
-            format!(
-                "{qualifier}{} {}{}{}",
-                parameter.base,
-                "*".repeat(parameter.stars),
-                parameter.name,
-                parameter.brackets
-            )
-        })
-        .collect();
+    let mut parameters: Vec<_> = function.parameters.iter().map(declaration).collect();
     if function.variadic {
         parameters.push("...".into());
     }

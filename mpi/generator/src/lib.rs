@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod fortran;
 mod header;
 mod rust;
 mod support;
@@ -12,6 +13,16 @@ use std::path::{Path, PathBuf};
 pub use rust::{constants, entry_points};
 
 const REPAIR: &str = "cargo run -p undying-mpi-generator";
+
+/// The sources of the Fortran bindings, by file name. `undying fort` compiles them with the user's
+/// own compiler, since no other could read the module.
+pub fn fortran_sources() -> [(&'static str, String); 3] {
+    [
+        ("mpif.h", fortran::include_file()),
+        ("mpi.f90", fortran::module()),
+        ("mpif.c", fortran::bindings()),
+    ]
+}
 
 /// Each generated file that is committed, with the text that it should have.
 pub fn committed_files() -> [(PathBuf, String); 2] {

@@ -190,6 +190,7 @@ fn scalar_type(base: &str) -> &'static str {
         "MPI_Status" | "MPI_F08_status" => "RawStatus",
         "int" | "MPI_Fint" | "MPIX_Stream" => "i32",
         _ if HANDLES.contains(&base) => "i32",
+        _ if base.starts_with("MPI_T_") => "usize",
         _ => panic!("the table uses the unknown type {base}"),
     }
 }

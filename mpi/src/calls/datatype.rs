@@ -66,7 +66,12 @@ pub fn type_ub(call: &mut Call, datatype: Handle, ub: Pointer<i64>) -> Result {
 }
 
 pub fn type_get_name(call: &mut Call, datatype: Handle, name: Text, len: Pointer<i32>) -> Result {
-    len.give(name.write(&call.datatypes.get(datatype)?.name, MPI_MAX_OBJECT_NAME)?)
+    let text = if datatype.raw == MPI_DATATYPE_NULL {
+        &b"MPI_DATATYPE_NULL"[..]
+    } else {
+        &call.datatypes.get(datatype)?.name
+    };
+    len.give(name.write(text, MPI_MAX_OBJECT_NAME)?)
 }
 
 pub fn type_set_name(call: &mut Call, datatype: Handle, name: Text) -> Result {

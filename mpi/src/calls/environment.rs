@@ -2,7 +2,7 @@
 
 use undying_runtime::{Result, ensure, error, session};
 
-use super::info::{self, info_create};
+use super::info::{self, Info, info_create};
 use crate::abi::*;
 use crate::arguments::{Address, Handle, Pointer, Text, natural};
 use crate::call::Call;
@@ -77,12 +77,39 @@ pub fn abi_get_version(_call: &mut Call, major: Pointer<i32>, minor: Pointer<i32
     minor.give(-1)
 }
 
-pub fn abi_get_info(_call: &mut Call, out: Pointer<i32>) -> Result {
-    out.give(MPI_INFO_NULL)
+pub fn abi_get_info(call: &mut Call, out: Pointer<i32>) -> Result {
+    let mut info = Info::default();
+    for key in ["mpi_aint_size", "mpi_count_size", "mpi_offset_size"] {
+        info.set(key, size_of::<i64>().to_string());
+    }
+    out.give(call.infos.insert(info))
 }
 
 pub fn abi_get_fortran_info(call: &mut Call, out: Pointer<i32>) -> Result {
-    abi_get_info(call, out)
+    let mut info = Info::default();
+    let defaults = [
+        ("logical", MPI_LOGICAL),
+        ("integer", MPI_INTEGER),
+        ("real", MPI_REAL),
+        ("double_precision", MPI_DOUBLE_PRECISION),
+    ];
+    for (name, datatype) in defaults {
+        info.set(
+            format!("mpi_{name}_size"),
+            call.layout(Handle::new(datatype, name))?.size().to_string(),
+        );
+    }
+    let sized = [
+        ("logical", &[1, 2, 4, 8, 16][..]),
+        ("integer", &[1, 2, 4, 8, 16]),
+        ("real", &[2, 4, 8, 16]),
+        ("complex", &[4, 8, 16, 32]),
+    ];
+    for (name, sizes) in sized {
+        sizes.iter().for_each(|size| info.set(format!("mpi_{name}{size}_supported"), "true"));
+    }
+    info.set("mpi_double_complex_supported", "true");
+    out.give(call.infos.insert(info))
 }
 
 pub fn abi_get_fortran_booleans(
