@@ -64,6 +64,8 @@ pub struct Orders {
     /// How many of the rank's questions have been answered, and the marks that came with the last.
     pub answers: AtomicU64,
     marks: [AtomicU64; 3],
+    /// The serial number of the checkpoint that the rank is to jump to.
+    pub checkpoint: AtomicU64,
     /// Set when every rank is through: the stub may now end as the rank did, with `exit_code`.
     pub released: AtomicBool,
     pub exit_code: AtomicI32,
@@ -138,6 +140,12 @@ pub struct Board {
     pub recovering: AtomicBool,
     /// The rank did something, since its last snapshot, that a replay cannot repeat.
     pub unreplayable: AtomicBool,
+    /// The rank has ended its prologue, and published where: that part of the log stays for good.
+    pub prologue_ended: AtomicBool,
+    /// Set by the agent: this incarnation replays its prologue, then jumps to [`Orders::checkpoint`].
+    pub jumping: AtomicBool,
+    /// The log was loaded from a line, which has the rank's determinants but not all its messages.
+    pub from_line: AtomicBool,
     /// The process that stands in for the rank under a wrapper, or 0.
     pub stub: AtomicI32,
     /// The rank is sending itself a signal: if it dies now, nobody killed it.

@@ -11,7 +11,7 @@ use undying_protocol::stream::StreamId;
 use undying_protocol::trim::{self, Needs, RecoveryPoint, Retention};
 use undying_protocol::{Position, Rank};
 
-use crate::{Host, VolumeId};
+use crate::{Host, SEGMENT_BYTES, VolumeId};
 
 impl Host {
     /// Before this position, the running rank needs nothing of what `source` sent it.
@@ -23,9 +23,44 @@ impl Host {
         &self.row(self.rank_part(rank).start, 1)[stream.index()]
     }
 
-    /// Stored inverted, so that zero means that nothing durable is needed.
-    fn durable(&self, rank: Rank, stream: StreamId) -> Position {
-        Position(!self.row(self.rank_part(rank).start, 2)[stream.index()].load(SeqCst))
+    /// Stored inverted, so that zero means that nothing durable is needed. The agent writes it.
+    fn durable(&self, rank: Rank, stream: StreamId) -> &AtomicU64 {
+        &self.row(self.rank_part(rank).start, 2)[stream.index()]
+    }
+
+    /// Keeps what any of `points` needs, for checkpoints that no line has stored yet.
+    pub fn publish_durable<'p>(
+        &self,
+        rank: Rank,
+        points: impl IntoIterator<Item = &'p RecoveryPoint>,
+    ) {
+        let mut earliest = vec![Position::END; self.layout.streams()];
+        for &(stream, position) in points.into_iter().flat_map(|point| &point.needs) {
+            earliest[stream.index()] = earliest[stream.index()].min(position);
+        }
+        for (stream, position) in StreamId::all(self.layout.ranks).zip(earliest) {
+            self.durable(rank, stream).store(!position.0, SeqCst);
+        }
+        self.trim_epoch().fetch_add(1, SeqCst);
+    }
+
+    /// How far the rank had got in a stream when its prologue ended.
+    pub fn prologue_end(&self, rank: Rank, stream: StreamId) -> Position {
+        Position(self.row(self.rank_part(rank).start, 3)[stream.index()].load(SeqCst))
+    }
+
+    /// Keeps the streams up to `ends` for good.
+    pub fn publish_prologue(&self, rank: Rank, ends: &[(StreamId, Position)]) {
+        for &(stream, end) in ends {
+            self.row(self.rank_part(rank).start, 3)[stream.index()].store(end.0, SeqCst);
+        }
+        self.board(rank).prologue_ended.store(true, SeqCst);
+    }
+
+    /// The part of a stream before this belongs to a prologue, and is never discarded.
+    pub fn kept_for_prologue(&self, owner: Rank, stream: StreamId) -> Position {
+        let ends = Host::users(owner, stream).map(|(rank, name)| self.prologue_end(rank, name));
+        ends.max().unwrap_or(Position::START)
     }
 
     /// Every segment before this position is in the spill file, unless it was dropped.
@@ -63,7 +98,7 @@ impl Host {
             _ if self.board(rank).recovering.load(SeqCst) => volatile,
             _ => Position::END,
         };
-        Needs { live, volatile, durable: self.durable(rank, stream) }
+        Needs { live, volatile, durable: Position(!self.durable(rank, stream).load(SeqCst)) }
     }
 
     /// The ranks that use a stream, each with its own name for it.
@@ -94,7 +129,7 @@ impl Host {
         self.floor_for(owner, stream, Retention::Protected).max(given_up)
     }
 
-    /// Whether the stream may be discarded up to `end`. If so, `announcement` says that it was.
+    /// Whether the segment that stops at `end` may be discarded. If so, `announcement` says that it was.
     pub(crate) fn discard(
         &self,
         owner: Rank,
@@ -102,7 +137,9 @@ impl Host {
         end: Position,
         announcement: &AtomicU64,
     ) -> bool {
-        if self.floor(owner, stream) < end {
+        if self.floor(owner, stream) < end
+            || end < self.kept_for_prologue(owner, stream).plus(SEGMENT_BYTES)
+        {
             return false;
         }
         announcement.fetch_max(end.0, SeqCst);
@@ -135,11 +172,17 @@ impl Host {
         })
     }
 
-    /// Holds the log for a dead rank's replay from `main`. False if part of it is gone.
-    pub fn hold_for_start(&self, rank: Rank) -> bool {
-        for stream in StreamId::all(self.layout.ranks) {
-            self.volatile(rank, stream).store(Position::START.0, SeqCst);
+    /// Holds the log for a dead rank's replay from `point`. False if part of it is gone.
+    pub fn hold_for(&self, rank: Rank, point: &RecoveryPoint) -> bool {
+        for &(stream, position) in &point.needs {
+            self.volatile(rank, stream).store(position.0, SeqCst);
         }
         self.hold_for_snapshot(rank)
+    }
+
+    /// Holds the log for a dead rank's replay from `main`. False if part of it is gone.
+    pub fn hold_for_start(&self, rank: Rank) -> bool {
+        let needs = StreamId::all(self.layout.ranks).map(|stream| (stream, Position::START));
+        self.hold_for(rank, &RecoveryPoint { needs: needs.collect() })
     }
 }

@@ -4,9 +4,9 @@
 //! | preamble | orders, by rank | common | rank 0's part | daemon 0's part | rank 1's part | ...
 //!   the agent writes these     everyone
 //!
-//! rank's part    | board | live needs | volatile needs | durable needs | messages | journal |
+//! rank's part    | board | live, volatile and durable needs | prologue ends | messages | journal |
 //! daemon's part  | board | spilled | waived | dropped | spill directory | inbox |
-//! volume         | slots in use | newest | discarded | directory | segment 0 | segment 1 | ...
+//! volume         | slots in use | opened | discarded | cuts | their generations | directory | segment 0 | segment 1 | ...
 //! ```
 //!
 //! The rows of marks hold one word for each of the rank's streams.
@@ -70,7 +70,7 @@ impl Layout {
 
     /// Where a volume's segments start, from the start of the volume.
     pub fn segments(&self) -> usize {
-        aligned(self.row(2) + 8 * self.slots)
+        aligned(self.row(4) + 8 * self.slots)
     }
 
     pub fn volume_bytes(&self) -> usize {
@@ -78,7 +78,7 @@ impl Layout {
     }
 
     fn rank_part_bytes(&self) -> usize {
-        aligned(self.row(3)) + 2 * self.volume_bytes()
+        aligned(self.row(4)) + 2 * self.volume_bytes()
     }
 
     fn daemon_part_bytes(&self) -> usize {

@@ -4,13 +4,16 @@
 //! part writable. Streams lie in it as segments, which are reused once nobody can need them, and
 //! go to a spill file when memory is short.
 
+pub mod archive;
 mod bell;
 mod board;
 mod floors;
+mod generations;
 mod host;
 mod layout;
 mod pool;
 mod reader;
+pub mod sealed;
 mod spill;
 mod volume;
 mod writer;

@@ -112,11 +112,12 @@ impl Pool {
                 return self.grow(segment);
             }
             self.host.signals(self.rank).spill_wanted.fetch_or(self.id.bit(), SeqCst);
-            let is_daemon = matches!(self.host.role, Role::Daemon(_));
-            if !is_daemon {
+            // A daemon would wait for itself, and the agent loads a log before any daemon runs.
+            let can_wait = matches!(self.host.role, Role::Rank(_));
+            if can_wait {
                 self.host.wake_daemon(self.rank);
             }
-            if !full && (is_daemon || pauses >= PAUSES_FOR_SPILL) {
+            if !full && (!can_wait || pauses >= PAUSES_FOR_SPILL) {
                 return self.grow(segment);
             }
             if pauses >= 1000 * PAUSES_FOR_SPILL {

@@ -28,6 +28,7 @@ pub struct Reader {
     entry: *const AtomicU64,
     expected: u64,
     opened: *const AtomicU64,
+    limit: Position,
 
     host: Arc<Host>,
     owner: Rank,
@@ -48,12 +49,18 @@ impl Reader {
             entry: &UNCHANGING,
             expected: 0,
             opened: host.volume(owner, VolumeId::of(stream)).opened(stream),
+            limit: Position::END,
             host,
             owner,
             stream,
             hints: [0; HINTS],
             spilled: None,
         }
+    }
+
+    /// Makes the stream seem to end at `limit`.
+    pub fn up_to(self, limit: Position) -> Reader {
+        Reader { limit, ..self }
     }
 
     /// Makes the segment that holds `at` the current one. False if it has not been opened.
@@ -134,7 +141,7 @@ impl StreamReader for Reader {
     #[inline]
     fn record(&mut self, mut at: Position) -> Option<Record> {
         assert!(at.0.is_multiple_of(WORD_BYTES as u64));
-        while self.reach(at) {
+        while at < self.limit && self.reach(at) {
             // SAFETY: the word is aligned and within the current segment.
             let word =
                 Word(unsafe { &*self.bytes.add(offset_of(at)).cast::<AtomicU64>() }.load(Acquire));

@@ -164,7 +164,17 @@ impl Spiller {
         let first = self.host.spilled(self.rank, stream).load(SeqCst) / SEGMENT_BYTES as u64;
         let volume = self.host.volume(self.rank, id);
         let kept = volume.discarded(stream).load(SeqCst) / SEGMENT_BYTES as u64;
-        first.max(kept)..volume.opened(stream).load(Acquire).saturating_sub(1)
+        let last = volume.opened(stream).load(Acquire).saturating_sub(1);
+        // What was discarded after a prologue says nothing about the prologue.
+        let prologue =
+            self.host.kept_for_prologue(self.rank, stream).0.div_ceil(SEGMENT_BYTES as u64);
+        if first < prologue && prologue < kept {
+            first..prologue
+        } else if first < prologue {
+            first..last
+        } else {
+            first.max(kept)..last
+        }
     }
 
     /// Spills from the stream that holds the most memory.

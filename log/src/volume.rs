@@ -130,10 +130,16 @@ impl<'h> Volume<'h> {
         &self.host.row(self.start, 1)[stream.index()]
     }
 
+    /// The stream's tail when its writer first saw a generation, and that generation.
+    pub fn cut(self, stream: StreamId) -> (&'h AtomicU64, &'h AtomicU64) {
+        let word = |row| &self.host.row(self.start, row)[stream.index()];
+        (word(2), word(3))
+    }
+
     /// The entries of the slots that have ever been used.
     pub fn directory(self) -> &'h [AtomicU64] {
         let used = (self.slots_used().load(Acquire) as usize).min(self.host.layout.slots);
-        self.host.slice(self.start + self.host.layout.row(2), used)
+        self.host.slice(self.start + self.host.layout.row(4), used)
     }
 
     pub fn slot_range(self, slot: usize) -> Range<usize> {

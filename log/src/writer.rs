@@ -14,6 +14,8 @@ use crate::{Pool, SEGMENT_BYTES};
 /// Ends a segment: the next record starts the next one. No record spans two.
 pub(crate) const NEXT_SEGMENT: Word = Word::inline(0x7f, 0);
 
+const PADDING: u8 = 0x7f;
+
 const _: () = assert!(MAX_BODY + 2 * WORD_BYTES <= SEGMENT_BYTES);
 
 /// The one writer of a stream. The word at the tail is always zero.
@@ -25,16 +27,28 @@ pub struct Writer {
     next: *mut u8,
     /// Bytes from the tail to the end of its segment; 0 if that is not open.
     room: usize,
+    /// The host's generation, and its value at the last append.
+    generation: *const AtomicU64,
+    seen: u64,
 }
 
-// SAFETY: the pointer is into a mapping that the pool keeps alive.
+// SAFETY: the pointers are into a mapping that the pool keeps alive.
 unsafe impl Send for Writer {}
 
 impl Writer {
     /// A writer at the start of `stream`, which lies in the volume of `pool`.
     /// If the stream may have records already, call [`StreamWriter::reopen`] first.
     pub fn new(pool: Arc<Pool>, stream: StreamId) -> Writer {
-        Writer { pool, stream, tail: Position::START, next: null_mut(), room: 0 }
+        let generation = pool.host.generation_word();
+        Writer {
+            generation,
+            seen: 0,
+            pool,
+            stream,
+            tail: Position::START,
+            next: null_mut(),
+            room: 0,
+        }
     }
 
     pub fn pool(&self) -> &Arc<Pool> {
@@ -56,6 +70,48 @@ impl Writer {
         self.tail = self.tail.plus(bytes);
         self.next = self.next.wrapping_add(bytes);
         self.room -= bytes;
+    }
+
+    /// Marks the tail as the stream's cut, if a generation has begun since the last append.
+    #[inline]
+    fn cut_if_due(&mut self) -> bool {
+        // SAFETY: the word is in the host's mapping.
+        let generation = unsafe { &*self.generation }.load(Acquire);
+        let due = generation != self.seen;
+        if due {
+            self.cut(generation);
+        }
+        due
+    }
+
+    #[cold]
+    fn cut(&mut self, generation: u64) {
+        self.seen = generation;
+        let (position, marked) = self.pool.volume().cut(self.stream);
+        // An earlier incarnation may have made this cut.
+        if marked.load(Relaxed) != generation {
+            position.store(self.tail.0, Relaxed);
+            marked.store(generation, Release);
+        }
+    }
+
+    /// Moves the tail forward to `position`, over records that nobody will read.
+    pub fn skip_to(&mut self, position: Position) {
+        if position <= self.tail {
+            return;
+        }
+        if self.room == 0 || number_of(position) != number_of(self.tail) {
+            if self.room > 0 {
+                // SAFETY: every record leaves room for one more word.
+                unsafe { self.word_at(0) }.store(NEXT_SEGMENT.0, Release);
+            }
+            (self.tail, self.room) = (start_of(number_of(position)), 0);
+            self.open_next_segment();
+        }
+        while self.tail < position {
+            let size = MAX_BODY.min((position.0 - self.tail.0) as usize - WORD_BYTES);
+            self.append(Word::with_body(PADDING, 0, size), |_| ());
+        }
     }
 
     fn leave_segment(&mut self) {
@@ -116,6 +172,7 @@ impl StreamWriter for Writer {
 
     #[inline]
     fn append(&mut self, word: Word, fill: impl FnOnce(&mut [u8])) {
+        self.cut_if_due();
         let size = word.record_size();
         if size + WORD_BYTES > self.room {
             assert!(word.body_size() <= MAX_BODY);
@@ -133,9 +190,13 @@ impl StreamWriter for Writer {
     }
 
     #[inline]
-    fn amend(&mut self, word: Word) {
+    fn amend(&mut self, word: Word) -> bool {
+        if self.cut_if_due() {
+            return false;
+        }
         assert!(self.room > 0 && self.room < SEGMENT_BYTES && word.body_size() == 0);
         // SAFETY: the segment is open and not empty, as just checked.
         unsafe { self.word_at(-(WORD_BYTES as isize)) }.store(word.0, Release);
+        true
     }
 }

@@ -37,9 +37,8 @@ impl<R: StreamReader, W: StreamWriter> Matches<R, W> {
         Matches { reader, writer, known: FxHashMap::default() }
     }
 
-    /// Learns what was stored after this copy of the rank last wrote.
-    pub fn rewind(&mut self) {
-        let mut cursor = self.writer.tail();
+    /// Learns what was stored from `cursor` on.
+    pub fn rewind(&mut self, mut cursor: Position) {
         self.writer.reopen();
         while let Some(record) = self.reader.record(cursor) {
             let posting = self.reader.view(record.body(), 8, |body| body.as_chunks().0[0]);
@@ -101,9 +100,9 @@ impl<R: StreamReader, W: StreamWriter> Outcomes<R, W> {
         }
     }
 
-    /// Starts to replay what was stored after [`Outcomes::seal`].
-    pub fn rewind(&mut self) {
-        self.cursor = self.writer.tail();
+    /// Starts to replay what was stored from `cursor` on, which [`Outcomes::seal`] gave.
+    pub fn rewind(&mut self, cursor: Position) {
+        self.cursor = cursor;
         self.writer.reopen();
         // The tail may lie past the last record, at the start of a segment that has none yet.
         let mut end = self.cursor;
@@ -140,8 +139,12 @@ impl<R: StreamReader, W: StreamWriter> Outcomes<R, W> {
     pub fn store(&mut self, ready: &[u32]) {
         self.open_run = if ready.is_empty() { self.open_run + 1 } else { 0 };
         match ready {
-            [] if self.open_run > 1 => self.writer.amend(Word::inline(EMPTY_POLLS, self.open_run)),
-            [] => self.writer.append(Word::inline(EMPTY_POLLS, 1), |_| ()),
+            [] if self.open_run > 1
+                && self.writer.amend(Word::inline(EMPTY_POLLS, self.open_run)) => {}
+            [] => {
+                self.open_run = 1;
+                self.writer.append(Word::inline(EMPTY_POLLS, 1), |_| ());
+            }
             &[choice] => self.writer.append(Word::inline(READY_ONE, choice.into()), |_| ()),
             _ => self.writer.append(Word::with_body(READY_LIST, 0, 4 * ready.len()), |body| {
                 for (bytes, choice) in body.as_chunks_mut().0.iter_mut().zip(ready) {

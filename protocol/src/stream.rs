@@ -153,5 +153,6 @@ pub trait StreamWriter {
     fn append(&mut self, word: Word, fill: impl FnOnce(&mut [u8]));
 
     /// Replaces the last record, which has no body, and which this writer appended.
-    fn amend(&mut self, word: Word);
+    /// False if the stream was cut since, so that the record must stay as it is.
+    fn amend(&mut self, word: Word) -> bool;
 }

@@ -3,11 +3,13 @@
 //! A message has two users: its receiver may have to read it again, and its sender may have to
 //! compare a regenerated copy with it. So it stays until both have passed it.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Position;
 use crate::stream::StreamId;
 
 /// Where a copy of a rank would start in each stream that it reads or regenerates.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RecoveryPoint {
     pub needs: Vec<(StreamId, Position)>,
 }

@@ -1,6 +1,7 @@
 //! A rank's end of all its channels. The same code runs a first life and a replay: a replay only
 //! finds its inputs already in the streams, and its outputs already written.
 
+mod jump;
 mod receive;
 mod regenerate;
 mod send;
@@ -8,6 +9,7 @@ mod send;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+pub use self::jump::{PeerPlace, Place};
 pub use self::receive::{Completion, Direct, Ticket};
 use self::receive::{Inbound, Receive};
 use self::send::Outbound;
@@ -44,6 +46,9 @@ pub trait Medium {
 
     /// Whether the process still replays inputs of its own, and so can have no new message.
     fn process_is_replaying(&self) -> bool;
+
+    /// False while the rank catches up with a line, which holds only the messages in transit.
+    fn holds_every_message(&self) -> bool;
 
     /// If this returns, the endpoint carries on with what was logged.
     fn diverged(&mut self, divergence: Divergence);
@@ -122,11 +127,12 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     pub fn rewind(&mut self) {
         self.traffic = Traffic::default();
         self.logged_sends = self.medium.logged_sends();
-        self.outcomes.rewind();
-        self.matches.rewind();
+        let outcomes = self.outcomes.seal();
+        self.outcomes.rewind(outcomes);
+        self.matches.rewind(self.matches.tail());
         self.rebind_posted();
         for peer in Rank::all(self.ranks()) {
-            self.reopen_outbound(peer);
+            self.reopen_outbound(peer, self.outbound[peer.index()].tail());
             self.publish_consumed(peer);
         }
     }
@@ -135,6 +141,13 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     #[inline]
     pub fn is_replaying(&self) -> bool {
         self.sends < self.logged_sends || self.outcomes.is_replaying()
+    }
+
+    /// Whether the rank's next step must be one that the log holds, with no wait before it.
+    #[inline]
+    pub fn is_bound_by_log(&self) -> bool {
+        (self.is_replaying() || self.medium.process_is_replaying())
+            && self.medium.holds_every_message()
     }
 
     pub fn traffic(&self) -> Traffic {

@@ -44,9 +44,9 @@ pub enum Direct {
 }
 
 pub(super) struct Inbound<R> {
-    reader: R,
+    pub(super) reader: R,
     /// Every message that starts before this is matched or pending.
-    cursor: Position,
+    pub(super) cursor: Position,
     published: Position,
 }
 

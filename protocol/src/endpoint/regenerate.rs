@@ -79,9 +79,8 @@ fn difference(offset: usize, logged: &[u8], found: &[u8]) -> Option<(usize, Stri
 }
 
 impl<M: Medium, B: Buffer> Endpoint<M, B> {
-    pub(super) fn reopen_outbound(&mut self, peer: Rank) {
+    pub(super) fn reopen_outbound(&mut self, peer: Rank, cursor: Position) {
         let outbound = &mut self.outbound[peer.index()];
-        let cursor = outbound.writer.tail();
         outbound.writer.reopen();
         let end = outbound.writer.tail();
         if cursor < end {
@@ -156,9 +155,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     /// A program-ordered message that is not in the log cannot come before an event that is.
     #[inline]
     pub(super) fn check_is_new(&mut self, header: &Header) {
-        if (self.is_replaying() || self.medium.process_is_replaying())
-            && header.envelope.lane() == Lane::Program
-        {
+        if self.is_bound_by_log() && header.envelope.lane() == Lane::Program {
             self.medium.diverged(Divergence::new(describe(header), "no such message", header));
         }
     }

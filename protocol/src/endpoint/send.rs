@@ -9,7 +9,7 @@ use crate::{Buffer, Class, Context, Envelope, Pattern, Payload, Position, Rank, 
 pub(super) struct Outbound<R, W> {
     pub(super) writer: W,
     /// The next sequence of the program lane.
-    next: Sequence,
+    pub(super) next: Sequence,
     /// Present while the stream holds messages that this incarnation has not sent again.
     pub(super) regeneration: Option<Box<Regeneration<R>>>,
 }

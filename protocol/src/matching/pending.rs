@@ -55,6 +55,11 @@ impl PendingMessages {
         message
     }
 
+    /// Every message, claimed or not, in no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = &Logged> {
+        self.messages.iter().map(|(_, message)| message)
+    }
+
     /// Where the oldest message from `source` starts.
     pub fn oldest(&self, source: Rank) -> Option<Position> {
         self.by_source.first(&source).map(|key| self.messages[key].first.start)

@@ -28,6 +28,8 @@ pub struct SharedLog {
     pub(super) in_step: bool,
     /// Whether the process's own replay may still be under way.
     pub(super) recovering: bool,
+    /// Only the prologue is being replayed: the log after it is not to be read, and may be gone.
+    pub(super) before_jump: bool,
 }
 
 impl SharedLog {
@@ -52,7 +54,15 @@ impl SharedLog {
             lap_left: u64::MAX,
             in_step: rustix::thread::gettid() == rustix::process::getpid(),
             recovering: false,
+            before_jump: host.board(rank).jumping.load(Relaxed),
         }
+    }
+
+    /// A reader of what this rank knows as `name`.
+    fn read(&self, name: StreamId, owner: Rank, stream: StreamId) -> Reader {
+        let limit =
+            if self.before_jump { self.host.prologue_end(self.rank, name) } else { Position::END };
+        Reader::new(self.host.clone(), owner, stream).up_to(limit)
     }
 
     pub(super) fn want_snapshot_after(&mut self, bytes: u64) {
@@ -68,11 +78,11 @@ impl Medium for SharedLog {
 
     fn incoming(&mut self, source: Rank) -> Reader {
         let (owner, stream) = self.host.incoming(self.rank, source);
-        Reader::new(self.host.clone(), owner, stream)
+        self.read(StreamId::From(source), owner, stream)
     }
 
     fn reader(&mut self, stream: StreamId) -> Reader {
-        Reader::new(self.host.clone(), self.rank, stream)
+        self.read(stream, self.rank, stream)
     }
 
     fn writer(&mut self, stream: StreamId) -> Writer {
@@ -118,7 +128,11 @@ impl Medium for SharedLog {
 
     #[inline]
     fn process_is_replaying(&self) -> bool {
-        self.recovering && self.in_step && undying_recorder::is_replaying()
+        self.recovering && (self.before_jump || self.in_step && undying_recorder::is_replaying())
+    }
+
+    fn holds_every_message(&self) -> bool {
+        self.before_jump || !self.board.from_line.load(Relaxed)
     }
 
     fn diverged(&mut self, divergence: Divergence) {

@@ -82,7 +82,7 @@ impl Guard {
             idleness.armed = Some(bell.arm());
             return;
         };
-        if self.endpoint.is_replaying() || self.endpoint.medium.process_is_replaying() {
+        if self.endpoint.is_bound_by_log() {
             return self.stalled_in_replay(armed);
         }
         if self.endpoint.medium.recovering {

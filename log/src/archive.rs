@@ -1,0 +1,135 @@
+//! Runs of a stream's records in a [`sealed`] file, to be loaded back at the same positions.
+//!
+//! A run is two sections: a [`Run`], then its records as they lie in the log. An archive is any
+//! number of runs, and then `None` in place of a `Run`.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use undying_protocol::stream::{
+    MAX_BODY, Record, StreamId, StreamReader, StreamWriter, WORD_BYTES, Word,
+};
+use undying_protocol::{Position, Rank};
+
+use crate::{Host, Pool, Reader, SEGMENT_BYTES, VolumeId, Writer, sealed};
+
+/// Records that are adjacent in a stream.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub owner: Rank,
+    pub stream: StreamId,
+    pub start: Position,
+}
+
+/// Stores the published records from `run.start` on, while `wanted` holds. Returns where they end.
+pub fn store(
+    file: &mut sealed::Writer,
+    host: &Arc<Host>,
+    mut run: Run,
+    mut wanted: impl FnMut(Record) -> bool,
+) -> io::Result<Position> {
+    let mut reader = Reader::new(host.clone(), run.owner, run.stream);
+    let mut bytes = Vec::new();
+    loop {
+        let end = run.start.plus(bytes.len());
+        let next = reader.record(end).filter(|&record| wanted(record));
+        if next.is_none_or(|record| record.start != end) {
+            file.value(&Some(run))?;
+            file.section(&bytes)?;
+            bytes.clear();
+        }
+        let Some(record) = next else { return Ok(end) };
+        if bytes.is_empty() {
+            run.start = record.start;
+        }
+        bytes.extend_from_slice(&record.word.0.to_le_bytes());
+        let body = bytes.len();
+        reader.view(record.body(), record.word.body_size(), |viewed| {
+            bytes.truncate(body);
+            bytes.extend_from_slice(viewed);
+        });
+        bytes.resize(bytes.len().next_multiple_of(WORD_BYTES), 0);
+    }
+}
+
+pub fn finish(file: &mut sealed::Writer) -> io::Result<()> {
+    file.value(&None::<Run>)
+}
+
+/// Splits a run's bytes into records. `None` if they are not records, or do not fit their segment.
+fn parse(start: Position, mut bytes: &[u8]) -> Option<Vec<(Record, &[u8])>> {
+    let offset = start.0 as usize % SEGMENT_BYTES;
+    if !offset.is_multiple_of(WORD_BYTES)
+        || offset + bytes.len() + WORD_BYTES > SEGMENT_BYTES
+        || start.0 >> 57 != 0
+    {
+        return None;
+    }
+    let (mut records, mut start) = (Vec::new(), start);
+    while let Some((word, rest)) = bytes.split_first_chunk() {
+        let record = Record { word: Word(u64::from_le_bytes(*word)), start };
+        if record.word.kind() == 0 || record.word.body_size() > MAX_BODY {
+            return None;
+        }
+        records.push((record, rest.get(..record.word.body_size())?));
+        (bytes, start) = (bytes.get(record.word.record_size()..)?, record.end());
+    }
+    bytes.is_empty().then_some(records)
+}
+
+/// Shows `visit` each run of the archive that comes next in `file`, with its records and their bodies.
+pub fn read(
+    file: &mut sealed::Reader,
+    ranks: u32,
+    mut visit: impl FnMut(Run, &[(Record, &[u8])]),
+) -> Result<(), sealed::Error> {
+    while let Some(run) = file.value::<Option<Run>>()? {
+        let bytes = file.section()?;
+        let in_job = run.owner.0 < ranks && run.stream.index() < StreamId::count(ranks);
+        visit(run, &parse(run.start, &bytes).filter(|_| in_job).ok_or_else(|| file.damaged())?);
+    }
+    Ok(())
+}
+
+/// Fills an empty log from archives. Each stream's runs come in order, and may overlap.
+pub struct Loader {
+    host: Arc<Host>,
+    pools: HashMap<(Rank, u8), Arc<Pool>>,
+    writers: HashMap<(Rank, StreamId), Writer>,
+}
+
+impl Loader {
+    /// `host` is the agent's, and no other process of the job is running.
+    pub fn new(host: Arc<Host>) -> Loader {
+        Loader { host, pools: HashMap::new(), writers: HashMap::new() }
+    }
+
+    pub fn load(&mut self, run: Run, records: &[(Record, &[u8])]) {
+        self.fill(run, records);
+        // Over sockets the receiver has a copy of its own.
+        if let StreamId::To(peer) = run.stream {
+            let (owner, stream) = self.host.incoming(peer, run.owner);
+            self.fill(Run { owner, stream, ..run }, records);
+        }
+    }
+
+    fn fill(&mut self, Run { owner, stream, start }: Run, records: &[(Record, &[u8])]) {
+        let volume = VolumeId::of(stream);
+        let pool = self
+            .pools
+            .entry((owner, volume as u8))
+            .or_insert_with(|| Pool::new(self.host.clone(), owner, volume));
+        let writer = self
+            .writers
+            .entry((owner, stream))
+            .or_insert_with(|| Writer::new(pool.clone(), stream));
+        writer.skip_to(start);
+        for &(record, body) in records {
+            if record.start >= writer.tail() {
+                writer.append(record.word, |into| into.copy_from_slice(body));
+            }
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! The container of every file that a job stores: typed, versioned, and checksummed throughout.
+//!
+//! ```text
+//! file     | "UNDYING\n" | kind: 4 bytes | version: u32 | section ... |
+//! section  | size: u64 | bytes | CRC-32 of both: u32 |
+//! ```
+//!
+//! Numbers are little-endian. What the sections hold, and how many there are, depends on the kind.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use undying_protocol::control;
+
+const MAGIC: &[u8; 8] = b"UNDYING\n";
+const HEADER_BYTES: u64 = 16;
+const FRAMING_BYTES: u64 = 12;
+/// Large sections are checksummed in pieces that stay in the cache.
+const PIECE: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Kind {
+    pub tag: [u8; 4],
+    pub version: u32,
+    /// What to call such a file, with its article.
+    pub name: &'static str,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{path:?} {fault}")]
+pub struct Error {
+    pub path: PathBuf,
+    pub fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("is missing")]
+    Missing,
+    #[error("is not {0} of Undying's")]
+    Foreign(&'static str),
+    #[error("has format version {found}, newer than this Undying's {known}")]
+    Newer { found: u32, known: u32 },
+    #[error("is damaged: it is cut short after offset {0}")]
+    Truncated(u64),
+    #[error("is damaged at offset {0}")]
+    Damaged(u64),
+    #[error("cannot be read: {0}")]
+    Io(io::Error),
+}
+
+pub struct Writer(BufWriter<File>);
+
+impl Writer {
+    pub fn create(path: &Path, kind: Kind) -> io::Result<Writer> {
+        let file =
+            OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+        let mut file = BufWriter::new(file);
+        file.write_all(&[MAGIC.as_slice(), &kind.tag, &kind.version.to_le_bytes()].concat())?;
+        Ok(Writer(file))
+    }
+
+    pub fn section(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let size = (bytes.len() as u64).to_le_bytes();
+        let mut crc = crc32fast::Hasher::new();
+        for piece in [size.as_slice()].into_iter().chain(bytes.chunks(PIECE)) {
+            crc.update(piece);
+            self.0.write_all(piece)?;
+        }
+        self.0.write_all(&crc.finalize().to_le_bytes())
+    }
+
+    pub fn value(&mut self, value: &impl Serialize) -> io::Result<()> {
+        self.section(&control::encode(value).map_err(io::Error::other)?)
+    }
+
+    /// Hands the bytes to the kernel.
+    pub fn finish(self) -> io::Result<File> {
+        self.0.into_inner().map_err(io::IntoInnerError::into_error)
+    }
+}
+
+/// Writes a file that appears whole or not at all, and that survives a crash of the machine.
+pub fn commit(
+    path: &Path,
+    kind: Kind,
+    fill: impl FnOnce(&mut Writer) -> io::Result<()>,
+) -> io::Result<()> {
+    let draft = path.with_extension("draft");
+    let write = || {
+        let mut writer = Writer::create(&draft, kind)?;
+        fill(&mut writer)?;
+        writer.finish()?.sync_all()?;
+        fs::rename(&draft, path)?;
+        path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+pub struct Reader {
+    path: PathBuf,
+    file: BufReader<File>,
+    /// Where the last section began, where the next one does, and where the file ends.
+    section: u64,
+    offset: u64,
+    length: u64,
+}
+
+impl Reader {
+    pub fn open(path: &Path, kind: Kind) -> Result<Reader, Error> {
+        let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
+        let (length, file) = opened.map_err(|error| Error {
+            path: path.to_owned(),
+            fault: if error.kind() == io::ErrorKind::NotFound {
+                Fault::Missing
+            } else {
+                Fault::Io(error)
+            },
+        })?;
+        let mut reader = Reader {
+            path: path.to_owned(),
+            file: BufReader::new(file),
+            section: 0,
+            offset: HEADER_BYTES,
+            length,
+        };
+        let (magic, tag, version) =
+            (reader.array()?, reader.array()?, u32::from_le_bytes(reader.array()?));
+        match version {
+            _ if magic != *MAGIC || tag != kind.tag => Err(reader.error(Fault::Foreign(kind.name))),
+            found if found > kind.version => {
+                Err(reader.error(Fault::Newer { found, known: kind.version }))
+            }
+            found if found < kind.version => Err(reader.damaged()),
+            _ => Ok(reader),
+        }
+    }
+
+    fn error(&self, fault: Fault) -> Error {
+        Error { path: self.path.clone(), fault }
+    }
+
+    /// The error for a section whose checksum is right, but whose contents make no sense.
+    pub fn damaged(&self) -> Error {
+        self.error(Fault::Damaged(self.section))
+    }
+
+    fn read(&mut self, into: &mut [u8]) -> Result<(), Error> {
+        self.file.read_exact(into).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => self.error(Fault::Truncated(self.section)),
+            _ => self.error(Fault::Io(error)),
+        })
+    }
+
+    fn array<const N: usize>(&mut self) -> Result<[u8; N], Error> {
+        let mut bytes = [0; N];
+        self.read(&mut bytes).map(|()| bytes)
+    }
+
+    /// Shows `visit` the next section piece by piece, with each piece's offset, and returns its size.
+    /// The pieces are only known to be right once this returns.
+    pub fn stream_section(&mut self, mut visit: impl FnMut(usize, &[u8])) -> Result<usize, Error> {
+        self.section = self.offset;
+        let size = u64::from_le_bytes(self.array()?);
+        self.offset = (self.offset + FRAMING_BYTES).saturating_add(size);
+        if self.offset > self.length {
+            return Err(self.error(Fault::Truncated(self.section)));
+        }
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(&size.to_le_bytes());
+        let size = size as usize;
+        let mut buffer = vec![0; size.min(PIECE)];
+        for offset in (0..size).step_by(PIECE) {
+            let piece = &mut buffer[..PIECE.min(size - offset)];
+            self.read(piece)?;
+            crc.update(piece);
+            visit(offset, piece);
+        }
+        if self.array()? == crc.finalize().to_le_bytes() { Ok(size) } else { Err(self.damaged()) }
+    }
+
+    pub fn section(&mut self) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        self.stream_section(|_, piece| bytes.extend_from_slice(piece)).map(|_| bytes)
+    }
+
+    pub fn value<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
+        control::decode(&self.section()?).map_err(|_| self.damaged())
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.offset >= self.length
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KIND: Kind = Kind { tag: *b"test", version: 2, name: "a test file" };
+
+    fn read_all(path: &Path) -> Result<(String, Vec<u8>), Error> {
+        let mut reader = Reader::open(path, KIND)?;
+        Ok((reader.value()?, reader.section()?))
+    }
+
+    #[test]
+    fn every_flipped_bit_and_every_cut_is_noticed() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("file");
+        commit(&path, KIND, |file| file.value(&"name").and_then(|()| file.section(&[7; 20])))
+            .unwrap();
+        assert_eq!(read_all(&path).unwrap(), ("name".into(), vec![7; 20]));
+
+        let whole = fs::read(&path).unwrap();
+        for bit in 0..8 * whole.len() {
+            let mut flipped = whole.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            fs::write(&path, flipped).unwrap();
+            assert!(read_all(&path).is_err(), "bit {bit}");
+        }
+        for length in 0..whole.len() {
+            fs::write(&path, &whole[..length]).unwrap();
+            assert!(
+                matches!(read_all(&path).unwrap_err().fault, Fault::Truncated(_)),
+                "length {length}"
+            );
+        }
+    }
+
+    #[test]
+    fn missing_foreign_and_newer_files_are_told_apart() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("file");
+        assert!(matches!(read_all(&path).unwrap_err().fault, Fault::Missing));
+        commit(&path, Kind { tag: *b"else", ..KIND }, |_| Ok(())).unwrap();
+        assert!(matches!(read_all(&path).unwrap_err().fault, Fault::Foreign(_)));
+        commit(&path, Kind { version: 3, ..KIND }, |_| Ok(())).unwrap();
+        assert!(matches!(read_all(&path).unwrap_err().fault, Fault::Newer { found: 3, known: 2 }));
+    }
+}

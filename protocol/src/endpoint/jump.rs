@@ -1,0 +1,112 @@
+//! Going on from a checkpoint. A new process replays its prologue, and then its endpoint jumps.
+
+use serde::{Deserialize, Serialize};
+
+use super::receive::Inbound;
+use super::send::Outbound;
+use super::{Endpoint, Medium, Traffic};
+use crate::determinant::{Matches, Outcomes};
+use crate::matching::PendingMessages;
+use crate::message::Logged;
+use crate::stream::StreamId;
+use crate::{Buffer, Position, Posting, Rank, Sequence};
+
+/// All the state of an endpoint that has no receive under way.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub sends: u64,
+    next_posting: Posting,
+    pub outcomes: Position,
+    pub matches: Position,
+    pub peers: Vec<PeerPlace>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeerPlace {
+    next: Sequence,
+    /// The end of what was sent to the peer.
+    pub written: Position,
+    /// Every message from the peer that starts before this was received, or is in `pending`.
+    pub read: Position,
+    pending: Vec<Position>,
+}
+
+impl PeerPlace {
+    /// Where the first message from the peer starts that is still to be received.
+    pub fn unreceived(&self) -> Position {
+        self.pending.first().copied().unwrap_or(self.read)
+    }
+}
+
+impl Place {
+    /// The position in each stream, with `incoming` choosing it for those from peers.
+    pub fn positions(&self, incoming: fn(&PeerPlace) -> Position) -> Vec<(StreamId, Position)> {
+        let peers = (0..).map(Rank).zip(&self.peers).flat_map(|(rank, peer)| {
+            [(StreamId::To(rank), peer.written), (StreamId::From(rank), incoming(peer))]
+        });
+        [(StreamId::Outcomes, self.outcomes), (StreamId::Matches, self.matches)]
+            .into_iter()
+            .chain(peers)
+            .collect()
+    }
+}
+
+impl<M: Medium, B: Buffer> Endpoint<M, B> {
+    pub fn has_receives(&self) -> bool {
+        !self.receives.is_empty()
+    }
+
+    /// `None` while a receive is under way, and until a replay has caught up.
+    pub fn place(&mut self) -> Option<Place> {
+        if self.has_receives() {
+            return None;
+        }
+        self.recovery_point()?;
+        let mut peers: Vec<_> = (self.outbound.iter().zip(&self.inbound))
+            .map(|(outbound, inbound)| PeerPlace {
+                next: outbound.next,
+                written: outbound.tail(),
+                read: inbound.cursor,
+                pending: Vec::new(),
+            })
+            .collect();
+        for message in self.pending.iter() {
+            peers[message.header.envelope.peer.index()].pending.push(message.first.start);
+        }
+        peers.iter_mut().for_each(|peer| peer.pending.sort_unstable());
+        let (outcomes, matches) = (self.outcomes.seal(), self.matches.tail());
+        Some(Place { sends: self.sends, next_posting: self.next_posting, outcomes, matches, peers })
+    }
+
+    /// Continues from `place`, and replays what was logged after it. No receive may be under way.
+    pub fn jump(&mut self, place: &Place) {
+        assert!(!self.has_receives() && place.peers.len() == self.inbound.len());
+        let medium = &mut self.medium;
+        self.outcomes =
+            Outcomes::new(medium.reader(StreamId::Outcomes), medium.writer(StreamId::Outcomes));
+        self.outcomes.rewind(place.outcomes);
+        self.matches =
+            Matches::new(medium.reader(StreamId::Matches), medium.writer(StreamId::Matches));
+        self.matches.rewind(place.matches);
+        (self.sends, self.next_posting, self.traffic) =
+            (place.sends, place.next_posting, Traffic::default());
+        self.pending = PendingMessages::default();
+
+        for (rank, peer) in Rank::all(self.ranks()).zip(&place.peers) {
+            let mut inbound = Inbound::new(self.medium.incoming(rank));
+            inbound.cursor = peer.read;
+            for mut start in peer.pending.iter().copied() {
+                let message = Logged::find(&mut inbound.reader, rank, &mut start);
+                self.pending
+                    .insert(message.expect("a checkpoint's pending messages stay in the log"));
+            }
+            self.inbound[rank.index()] = inbound;
+            self.publish_consumed(rank);
+
+            let mut outbound = Outbound::new(self.medium.writer(StreamId::To(rank)));
+            outbound.next = peer.next;
+            self.outbound[rank.index()] = outbound;
+            self.reopen_outbound(rank, peer.written);
+        }
+    }
+}
