@@ -5,7 +5,7 @@ import sys
 import petsc4py
 
 petsc4py.init(sys.argv)
-from petsc4py import PETSc  # noqa: E402
+from petsc4py import PETSc
 
 SIDE = 96
 
