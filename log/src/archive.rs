@@ -8,6 +8,7 @@ use std::io;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use undying_protocol::ledger::Ledger;
 use undying_protocol::stream::{
     MAX_BODY, Record, StreamId, StreamReader, StreamWriter, WORD_BYTES, Word,
 };

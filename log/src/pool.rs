@@ -165,7 +165,7 @@ impl Pool {
                     return false;
                 }
                 end.0 <= host.spilled(self.rank, stream).load(SeqCst)
-                    || host.discard(self.rank, stream, end, volume.discarded(stream))
+                    || host.discard_announcing(self.rank, stream, end, volume.discarded(stream))
             });
             if reusable {
                 state.free.push_back(slot);

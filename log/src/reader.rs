@@ -107,23 +107,6 @@ impl Reader {
         unsafe { &*self.opened }.load(Acquire) > 0
     }
 
-    /// Like [`StreamReader::view`], for a visit that cannot be taken back, such as a write to a
-    /// socket. `None` if the bytes were spilled and overwritten during it. That never happens to
-    /// the owner's daemon, which does the spilling.
-    pub fn view_once<T>(
-        &mut self,
-        at: Position,
-        size: usize,
-        visit: impl FnOnce(&[u8]) -> T,
-    ) -> Option<T> {
-        let is_spilled = at.0 < self.host.spilled(self.owner, self.stream).load(Acquire);
-        if self.reach(at) && is_spilled && self.expected != 0 {
-            self.load_spilled(self.number);
-        }
-        let mut visit = Some(visit);
-        self.view(at, size, |bytes| visit.take().map(|visit| visit(bytes)))
-    }
-
     /// Whether what was just read from the current segment was really part of it.
     #[inline]
     fn confirm(&mut self) -> bool {
@@ -169,5 +152,20 @@ impl StreamReader for Reader {
                 return result;
             }
         }
+    }
+
+    /// Never `None` for the owner's daemon, which does the spilling.
+    fn view_once<T>(
+        &mut self,
+        at: Position,
+        size: usize,
+        visit: impl FnOnce(&[u8]) -> T,
+    ) -> Option<T> {
+        let is_spilled = at.0 < self.host.spilled(self.owner, self.stream).load(Acquire);
+        if self.reach(at) && is_spilled && self.expected != 0 {
+            self.load_spilled(self.number);
+        }
+        let mut visit = Some(visit);
+        self.view(at, size, |bytes| visit.take().map(|visit| visit(bytes)))
     }
 }

@@ -15,6 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rustix::fs::{FallocateFlags, OFlags};
 use undying_protocol::Rank;
+use undying_protocol::ledger::{self, Ledger};
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::Retention;
 
@@ -145,7 +146,8 @@ impl Spiller {
         for (slot, entry) in host.spill_directory(rank).iter().enumerate().rev() {
             if let Some(segment) = Segment::in_entry(entry) {
                 let stream = segment.stream();
-                if !host.discard(rank, stream, segment.end(), host.dropped(rank, stream)) {
+                if !host.discard_announcing(rank, stream, segment.end(), host.dropped(rank, stream))
+                {
                     continue;
                 }
                 entry.store(0, Release);
@@ -163,7 +165,9 @@ impl Spiller {
     fn unspilled(&self, id: VolumeId, stream: StreamId) -> std::ops::Range<u64> {
         let first = self.host.spilled(self.rank, stream).load(SeqCst) / SEGMENT_BYTES as u64;
         let volume = self.host.volume(self.rank, id);
-        let kept = volume.discarded(stream).load(SeqCst) / SEGMENT_BYTES as u64;
+        // A discarder may have announced more than it took, if a recovery stopped it.
+        let discarded = volume.discarded(stream).load(SeqCst);
+        let kept = discarded.min(self.host.floor(self.rank, stream).0) / SEGMENT_BYTES as u64;
         let last = volume.opened(stream).load(Acquire).saturating_sub(1);
         // What was discarded after a prologue says nothing about the prologue.
         let prologue =
@@ -189,7 +193,7 @@ impl Spiller {
         let mut moved = 0;
         let result = self.unspilled(id, stream).take(BATCH).try_for_each(|number| {
             let segment = Segment::new(stream, number);
-            if !host.discard(rank, stream, segment.end(), host.dropped(rank, stream)) {
+            if !host.discard_announcing(rank, stream, segment.end(), host.dropped(rank, stream)) {
                 self.write(id, segment)?;
             }
             host.spilled(rank, stream).store(segment.end().0, SeqCst);
@@ -208,7 +212,7 @@ impl Spiller {
         let host = &self.host;
         let tail =
             start_of(host.volume(self.rank, VolumeId::of(stream)).opened(stream).load(Acquire));
-        for (rank, name) in Host::users(self.rank, stream) {
+        for (rank, name) in ledger::users(self.rank, stream) {
             let needs = host.needs(rank, name);
             if needs.live.min(tail).0.saturating_sub(needs.volatile.0)
                 > host.settings.log_memory / 2

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use undying_protocol::Position;
+use undying_protocol::link::Inbox;
 use undying_protocol::stream::{MAX_BODY, StreamId, StreamWriter, WORD_BYTES, Word};
 
 use crate::volume::{Segment, number_of, offset_of, start_of};
@@ -126,18 +127,6 @@ impl Writer {
         }
     }
 
-    /// Makes the next `size` bytes of records land at `start`, as in the stream that this one
-    /// copies. False if no writer could have put them there.
-    ///
-    /// Sizes alone do not decide it: a writer may close a segment and die, and its successor may
-    /// go on with a record that would have fitted.
-    pub fn place_at(&mut self, start: Position, size: usize) -> bool {
-        if start == start_of(number_of(self.tail) + 1) {
-            self.close_segment();
-        }
-        start == self.tail && offset_of(start) + size + WORD_BYTES <= SEGMENT_BYTES
-    }
-
     #[cold]
     fn open_next_segment(&mut self) {
         self.close_segment();
@@ -198,5 +187,14 @@ impl StreamWriter for Writer {
         // SAFETY: the segment is open and not empty, as just checked.
         unsafe { self.word_at(-(WORD_BYTES as isize)) }.store(word.0, Release);
         true
+    }
+}
+
+impl Inbox for Writer {
+    fn place_at(&mut self, start: Position, size: usize) -> bool {
+        if start == start_of(number_of(self.tail) + 1) {
+            self.close_segment();
+        }
+        start == self.tail && offset_of(start) + size + WORD_BYTES <= SEGMENT_BYTES
     }
 }

@@ -25,6 +25,7 @@ pub enum Fate {
 }
 
 /// The fates of receives, by posting number.
+#[derive(Clone)]
 pub struct Matches<R, W> {
     reader: R,
     writer: W,
@@ -75,6 +76,7 @@ impl<R: StreamReader, W: StreamWriter> Matches<R, W> {
 }
 
 /// The outcomes of polls. An outcome is the list of choices that were ready, empty if none was.
+#[derive(Clone)]
 pub struct Outcomes<R, W> {
     reader: R,
     writer: W,

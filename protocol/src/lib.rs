@@ -8,6 +8,7 @@ mod divergence;
 pub mod endpoint;
 mod ids;
 pub mod ladder;
+pub mod ledger;
 pub mod link;
 pub mod matching;
 pub mod message;

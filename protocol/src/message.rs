@@ -4,12 +4,16 @@
 //! ```text
 //! whole    | word: tag, class | context | sequence | payload ... |
 //! header   | word: tag, class | context | sequence | size        |
-//! payload  | word             | payload ...                      |
+//! payload  | word: 0          | payload ...                      |
+//! resumed  | word: message    | payload ...                      |
 //! ```
+//!
+//! A message's flits are adjacent, unless its sender died among them. The next incarnation may then
+//! send others before it has regenerated this one, so the flits that it adds name their message.
 
 use std::fmt;
 
-use crate::stream::{Record, StreamReader, StreamWriter, Word};
+use crate::stream::{Record, StreamReader, StreamWriter, WORD_BYTES, Word};
 use crate::{Context, Payload, Position, Rank, Sequence, Tag};
 
 /// The most payload that one flit carries.
@@ -123,14 +127,17 @@ impl Header {
     }
 }
 
-/// Publishes the payload flit that starts at `offset`, and returns its size.
+/// Publishes the payload flit that starts at `offset`, and returns its size. `resumes` is the
+/// message, if an earlier incarnation began it.
 pub fn append_flit(
     writer: &mut impl StreamWriter,
     payload: &(impl Payload + ?Sized),
     offset: usize,
+    resumes: Option<&Logged>,
 ) -> usize {
     let size = FLIT_BYTES.min(payload.size() - offset);
-    writer.append(Word::with_body(PAYLOAD, 0, size), |body| payload.read(offset, body));
+    let name = resumes.map_or(0, Logged::name);
+    writer.append(Word::with_body(PAYLOAD, name, size), |body| payload.read(offset, body));
     size
 }
 
@@ -179,10 +186,17 @@ impl Logged {
         self.first.word.kind() & PAYLOAD == WHOLE
     }
 
+    /// Tells it from any other message of the stream that is unfinished at the same time. Never 0.
+    #[inline]
+    fn name(&self) -> u32 {
+        (self.first.start.0 / WORD_BYTES as u64) as u32 | 1 << 31
+    }
+
     #[inline]
     pub fn flits(&self) -> Flits {
         let whole = self.is_whole().then(|| self.first.body().plus(IDENTITY_BYTES));
-        Flits { whole, next: self.first.end(), offset: 0, size: self.header.size }
+        let (next, size, name) = (self.first.end(), self.header.size, self.name());
+        Flits { whole, next, offset: 0, size, name, adjacent: true }
     }
 }
 
@@ -194,6 +208,9 @@ pub struct Flits {
     next: Position,
     offset: usize,
     size: usize,
+    name: u32,
+    /// No record of another message has been passed.
+    adjacent: bool,
 }
 
 impl Flits {
@@ -210,15 +227,31 @@ impl Flits {
         let (at, size) = match self.whole {
             Some(at) => (at, self.size),
             None => {
-                let flit = reader.record(self.next)?;
-                debug_assert_eq!(flit.word.kind(), PAYLOAD, "a message's flits are adjacent");
-                self.next = flit.end();
+                let flit = self.next_flit(reader)?;
                 (flit.body(), flit.word.body_size())
             }
         };
         let offset = self.offset;
         self.offset += size;
         Some(reader.view(at, size, |bytes| visit(offset, bytes)))
+    }
+
+    fn next_flit(&mut self, reader: &mut impl StreamReader) -> Option<Record> {
+        loop {
+            let record = reader.record(self.next)?;
+            self.next = record.end();
+            let name = record.word.argument();
+            if record.word.kind() == PAYLOAD && (name == self.name || name == 0 && self.adjacent) {
+                return Some(record);
+            }
+            self.adjacent = false;
+        }
+    }
+
+    /// [`Flits::end`], unless another message may lie before that.
+    #[inline]
+    pub fn adjacent_end(&self) -> Option<Position> {
+        self.adjacent.then_some(self.next)
     }
 
     #[inline]
@@ -231,7 +264,7 @@ impl Flits {
         self.offset
     }
 
-    /// The end of the last flit visited.
+    /// The end of the last record looked at.
     #[inline]
     pub fn end(&self) -> Position {
         self.next

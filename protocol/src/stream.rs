@@ -140,6 +140,18 @@ pub trait StreamReader {
     /// Shows `visit` part of a published body. If the bytes move meanwhile, `visit` runs again,
     /// and only its last run counts.
     fn view<T>(&mut self, at: Position, size: usize, visit: impl FnMut(&[u8]) -> T) -> T;
+
+    /// Like [`StreamReader::view`], for a visit that cannot be taken back, such as a write to a
+    /// socket. `None` if the bytes moved during it.
+    fn view_once<T>(
+        &mut self,
+        at: Position,
+        size: usize,
+        visit: impl FnOnce(&[u8]) -> T,
+    ) -> Option<T> {
+        let mut visit = Some(visit);
+        self.view(at, size, |bytes| visit.take().map(|visit| visit(bytes)))
+    }
 }
 
 pub trait StreamWriter {

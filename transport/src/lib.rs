@@ -4,10 +4,7 @@
 
 #![forbid(unsafe_code)]
 
-mod connection;
-mod inbox;
 mod links;
-mod outbox;
 mod socket;
 
 pub use links::Links;

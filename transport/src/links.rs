@@ -11,13 +11,11 @@ use mio::{Interest, Registry, Token};
 use rustix::io::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
 use slab::Slab;
-use undying_log::{Host, Pool, Reader, VolumeId};
-use undying_protocol::link::{Credentials, Handshake, Link, Nonce};
+use undying_log::{Host, Pool, Reader, VolumeId, Writer};
+use undying_protocol::link::{Connection, Credentials, Handshake, Link, Nonce, Peer};
 use undying_protocol::stream::StreamId;
 use undying_protocol::{Incarnation, Rank};
 
-use crate::connection::{Connection, Peer};
-use crate::inbox::Inbox;
 use crate::socket::{self, Socket};
 
 /// How many unproven connections may wait, beyond one for each rank.
@@ -35,8 +33,8 @@ pub struct Links {
     /// When to accept next, if a connection may be waiting.
     accept_at: Option<Instant>,
     /// By rank. This rank's own entry is never used.
-    peers: Vec<Peer>,
-    connections: Slab<Connection>,
+    peers: Vec<Peer<Reader, Writer>>,
+    connections: Slab<Connection<Socket>>,
     trouble: Option<String>,
 }
 
@@ -56,11 +54,13 @@ impl Links {
         let mut listener = socket::listen()?;
         registry.register(&mut listener, Token(first_token), Interest::READABLE)?;
         let pool = Pool::new(host.clone(), rank, VolumeId::Inbox);
-        let peers = host.ranks().map(|peer| Peer {
-            link: Link::new(rank, peer),
-            sent: Reader::new(host.clone(), rank, StreamId::To(peer)),
-            inbox: Inbox::reopen(pool.clone(), peer),
-            connection: None,
+        let peers = host.ranks().map(|peer| {
+            let sent = Reader::new(host.clone(), rank, StreamId::To(peer));
+            Peer::reopen(
+                Link::new(rank, peer),
+                sent,
+                Writer::new(pool.clone(), StreamId::From(peer)),
+            )
         });
         // The last incarnation may have died between publishing a flit and ringing.
         host.signals(rank).messages.ring_regardless();
@@ -110,17 +110,14 @@ impl Links {
         }
         let arrivals = &self.host.signals(local).messages;
         self.connections.retain(|key, connection| {
-            let result = connection.pump(key, &mut self.peers, arrivals);
+            let result = connection.pump(key, &mut self.peers, Instant::now, || arrivals.ring());
             moved |= !matches!(result, Ok(false));
             let Err(error) = result else { return true };
             let Some(rank) = connection.peer else { return false };
             if connection.deadline().is_none() && error.kind() == ErrorKind::InvalidData {
                 self.trouble = Some(format!("rank {local} reconnects to rank {rank}: {error}"));
             }
-            let peer = &mut self.peers[rank.index()];
-            if peer.connection.take_if(|current| *current == key).is_some() {
-                peer.link.handle_closed(Instant::now());
-            }
+            self.peers[rank.index()].handle_closed(key, Instant::now());
             false
         });
         moved
@@ -144,9 +141,7 @@ impl Links {
         let (orders, peer) = (self.host.orders(rank), &mut self.peers[rank.index()]);
         let incarnation = Incarnation(orders.daemon_incarnation.load(Acquire));
         let port = Some(orders.daemon_port.load(Acquire) as u16).filter(|&port| port != 0);
-        if peer.link.handle_address(incarnation, port).is_err() {
-            peer.connection = None;
-        }
+        peer.handle_address(incarnation, port);
         if peer.connection.is_none() && peer.sent.has_begun() {
             peer.link.handle_use();
         }
@@ -187,7 +182,7 @@ impl Links {
         };
         let token = Token(self.first_token + 1 + self.connections.vacant_key());
         let socket = Socket::new(stream, &self.registry, token)?;
-        Ok(self.connections.insert(Connection::new(socket, dialed, handshake)))
+        Ok(self.connections.insert(Connection::new(socket, dialed, handshake, Instant::now())))
     }
 
     fn make_room_after(&mut self, error: &io::Error) {

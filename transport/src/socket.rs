@@ -7,6 +7,7 @@ use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
 use socket2::{Domain, Type};
+use undying_protocol::link;
 
 const BACKLOG: i32 = 4096;
 
@@ -59,25 +60,25 @@ impl Socket {
         self.readable |= event.is_readable() || self.ending;
         self.writable |= event.is_writable();
     }
+}
 
-    pub fn is_readable(&self) -> bool {
+impl link::Socket for Socket {
+    fn is_readable(&self) -> bool {
         self.readable
     }
 
-    pub fn is_writable(&self) -> bool {
+    fn is_writable(&self) -> bool {
         self.writable
     }
 
-    /// Fills part of `room`, which is not empty. The end of the stream is an error.
-    pub fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
         let count = moved(&mut self.readable, || self.stream.read(room))?;
         // A short read has emptied the socket, which saves the call that would say so.
         self.readable &= count == room.len() || self.ending;
         Ok(count)
     }
 
-    /// Writes the start of `pieces`, which are not all empty.
-    pub fn write(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {
+    fn write(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {
         let socket = socket2::SockRef::from(&self.stream);
         moved(&mut self.writable, || socket.send_vectored_with_flags(pieces, NO_SIGPIPE))
     }

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use mio::{Events, Poll};
 use undying_log::{Descriptors, Host, Pool, Reader, SEGMENT_BYTES, Spiller, VolumeId, Writer};
 use undying_protocol::control::{Settings, Transport};
-use undying_protocol::link::{Credentials, Frame, Handshake};
+use undying_protocol::link::{Credentials, Frame, Handshake, Inbox};
 use undying_protocol::stream::{MAX_BODY, StreamId, StreamReader, StreamWriter, Word};
 use undying_protocol::{Incarnation, Position, Rank};
 use undying_transport::Links;

@@ -8,6 +8,7 @@ use undying_os::process;
 use undying_protocol::Rank;
 use undying_protocol::control::{Marks, Report};
 use undying_protocol::ladder::{self, JOB_RESTARTS, Rung, Situation};
+use undying_protocol::ledger::Ledger;
 use undying_tether::VARIABLE;
 
 use super::{Job, Life, Phase};

@@ -1,6 +1,7 @@
 //! A rank's end of all its channels. The same code runs a first life and a replay: a replay only
 //! finds its inputs already in the streams, and its outputs already written.
 
+mod decision;
 mod jump;
 mod receive;
 mod regenerate;
@@ -9,6 +10,7 @@ mod send;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+pub use self::decision::{Decision, Want};
 pub use self::jump::{PeerPlace, Place};
 pub use self::receive::{Completion, Direct, Ticket};
 use self::receive::{Inbound, Receive};
@@ -62,6 +64,7 @@ pub struct Traffic {
     pub regenerated: u64,
 }
 
+#[derive(Clone)]
 pub struct Endpoint<M: Medium, B> {
     pub medium: M,
     pub outcomes: Outcomes<M::Reader, M::Writer>,

@@ -7,7 +7,7 @@ use crate::determinant::Fate;
 use crate::matching::PendingId;
 use crate::message::{Flits, Header, Logged};
 use crate::stream::StreamReader;
-use crate::{Buffer, Pattern, Position, Posting, Rank, Tag};
+use crate::{Buffer, Class, Pattern, Position, Posting, Rank, Tag};
 
 /// How far a reader gets before it publishes its position again.
 const PUBLISH_EVERY: usize = 64 << 10;
@@ -43,6 +43,7 @@ pub enum Direct {
     MustPost,
 }
 
+#[derive(Clone)]
 pub(super) struct Inbound<R> {
     pub(super) reader: R,
     /// Every message that starts before this is matched or pending.
@@ -56,6 +57,7 @@ impl<R> Inbound<R> {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Receive<B> {
     buffer: B,
     state: State,
@@ -63,6 +65,7 @@ pub(super) struct Receive<B> {
     abandoned: bool,
 }
 
+#[derive(Clone)]
 enum State {
     Posted(Pattern, Posting),
     /// An earlier incarnation cancelled it, so it matches nothing.
@@ -84,10 +87,9 @@ fn copy_published(flits: &mut Flits, reader: &mut impl StreamReader, buffer: &mu
 
 impl<M: Medium, B: Buffer> Endpoint<M, B> {
     pub fn post(&mut self, pattern: Pattern, buffer: B) -> Ticket {
-        let posting = self.next_posting;
-        self.next_posting.0 += 1;
+        let posting = self.take_posting(&pattern);
         let key = self.receives.insert(Receive { buffer, state: State::Doomed, abandoned: false });
-        let pattern = match self.matches.recall(posting) {
+        let pattern = match self.fate(&pattern, posting) {
             Some(Fate::Cancelled) => return Ticket(key),
             Some(Fate::Matched(source)) => pattern.bound_to(source),
             None => pattern,
@@ -101,6 +103,19 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             self.posted.insert(key, pattern, posting);
         }
         Ticket(key)
+    }
+
+    /// When a nonblocking collective posts depends on timing, so it only borrows the next number.
+    #[inline]
+    fn take_posting(&mut self, pattern: &Pattern) -> Posting {
+        let posting = self.next_posting;
+        self.next_posting.0 += u64::from(pattern.class != Class::Background);
+        posting
+    }
+
+    #[inline]
+    fn fate(&mut self, pattern: &Pattern, posting: Posting) -> Option<Fate> {
+        if pattern.class == Class::Background { None } else { self.matches.recall(posting) }
     }
 
     /// Receives a small message that is next in its stream, without touching any queue.
@@ -118,7 +133,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             return Direct::MustPost;
         }
         copy_published(&mut message.flits(), &mut inbound.reader, buffer);
-        self.next_posting.0 += 1;
+        self.take_posting(pattern);
         self.acknowledge(&message.header);
         Direct::Done(self.complete(&message.header, message.first.end()))
     }
@@ -299,7 +314,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         if !flits.is_complete() {
             return (flits.offset() > before, false);
         }
-        let (header, end) = (message.header, flits.end());
+        let (header, end) = (message.header, flits.adjacent_end().unwrap_or(message.first.end()));
         *state = State::Done(Completion::of(&header));
         if *abandoned {
             self.receives.remove(key);
@@ -353,7 +368,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             self.posted.remove(key, pattern);
         }
         for (posting, key, pattern) in waiting {
-            let pattern = match self.matches.recall(posting) {
+            let pattern = match self.fate(&pattern, posting) {
                 Some(Fate::Cancelled) => {
                     self.receives[key].state = State::Doomed;
                     continue;

@@ -11,6 +11,7 @@ use crate::message::{FLIT_BYTES, Header, Lane, Logged};
 use crate::stream::{StreamId, StreamReader, StreamWriter};
 use crate::{Buffer, Divergence, Payload, Position, Rank};
 
+#[derive(Clone)]
 pub(super) struct Regeneration<R> {
     reader: R,
     /// Logged messages lie between `cursor` and `end`, and in `passed`.
@@ -18,8 +19,6 @@ pub(super) struct Regeneration<R> {
     end: Position,
     /// Messages that the search for another lane's went past. No queue is empty.
     passed: FxHashMap<Lane, VecDeque<Logged>>,
-    /// New messages that wait, because the stream may end in half a message that must go on first.
-    held: Vec<(Header, Vec<u8>)>,
 }
 
 impl<R: StreamReader> Regeneration<R> {
@@ -46,20 +45,8 @@ impl<R: StreamReader> Regeneration<R> {
         }
     }
 
-    fn remaining(&mut self, peer: Rank) -> impl Iterator<Item = Logged> {
-        let next = self.peek(peer);
-        self.passed.values().flatten().copied().chain(next)
-    }
-
-    /// Whether a message that is still to be regenerated lacks some of its flits.
-    fn ends_in_torn_message(&mut self) -> bool {
-        let last =
-            self.passed.values().filter_map(VecDeque::back).max_by_key(|last| last.first.start);
-        last.is_some_and(|last| {
-            let mut flits = last.flits();
-            while flits.advance(&mut self.reader, |_, _| ()).is_some() {}
-            !flits.is_complete()
-        })
+    fn is_finished(&mut self, peer: Rank) -> bool {
+        self.passed.is_empty() && self.peek(peer).is_none()
     }
 }
 
@@ -85,13 +72,8 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         let end = outbound.writer.tail();
         if cursor < end {
             let reader = self.medium.reader(StreamId::To(peer));
-            let mut regeneration = Regeneration {
-                reader,
-                cursor,
-                end,
-                passed: FxHashMap::default(),
-                held: Vec::new(),
-            };
+            let mut regeneration =
+                Regeneration { reader, cursor, end, passed: FxHashMap::default() };
             outbound.regeneration = regeneration.peek(peer).map(|_| Box::new(regeneration));
             // The last incarnation may have died between a flit and the call that announces it.
             self.medium.published(peer);
@@ -108,18 +90,9 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             self.compare(&mut regeneration.reader, &logged, header, payload);
         } else {
             self.check_is_new(header);
-            let mut copy = vec![0; header.size];
-            if header.size > 0 {
-                payload.read(0, &mut copy);
-            }
-            regeneration.held.push((*header, copy));
+            self.append(header, payload);
         }
-        if !regeneration.held.is_empty() && !regeneration.ends_in_torn_message() {
-            for (header, copy) in std::mem::take(&mut regeneration.held) {
-                self.append(&header, copy.as_slice());
-            }
-        }
-        if regeneration.remaining(peer).next().is_some() {
+        if !regeneration.is_finished(peer) {
             self.outbound[peer.index()].regeneration = Some(regeneration);
         }
     }
@@ -149,7 +122,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             let event = format!("byte {offset} of {} ({header})", describe(header));
             self.medium.diverged(Divergence::of_content(event, old, new));
         }
-        self.append_rest(header.envelope.peer, payload, flits.offset());
+        self.append_rest(header.envelope.peer, payload, flits.offset(), Some(logged));
     }
 
     /// A program-ordered message that is not in the log cannot come before an event that is.

@@ -2,10 +2,11 @@
 
 use super::regenerate::Regeneration;
 use super::{Endpoint, Medium, Ticket};
-use crate::message::{Header, Lane, append_flit};
+use crate::message::{Header, Lane, Logged, append_flit};
 use crate::stream::{StreamReader, StreamWriter};
 use crate::{Buffer, Class, Context, Envelope, Pattern, Payload, Position, Rank, Sequence, Tag};
 
+#[derive(Clone)]
 pub(super) struct Outbound<R, W> {
     pub(super) writer: W,
     /// The next sequence of the program lane.
@@ -99,7 +100,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         if written == header.size {
             self.medium.published(peer);
         } else {
-            self.append_rest(peer, payload, written);
+            self.append_rest(peer, payload, written, None);
         }
     }
 
@@ -108,10 +109,12 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         peer: Rank,
         payload: &(impl Payload + ?Sized),
         from: usize,
+        resumes: Option<&Logged>,
     ) {
         let mut offset = from;
         while offset < payload.size() {
-            offset += append_flit(&mut self.outbound[peer.index()].writer, payload, offset);
+            offset +=
+                append_flit(&mut self.outbound[peer.index()].writer, payload, offset, resumes);
             self.medium.published(peer);
         }
     }

@@ -12,6 +12,7 @@ pub const HEADER_BYTES: usize = 24;
 /// The most bytes of records in a frame. The largest record fits.
 pub const MAX_FRAME_BYTES: usize = MAX_BODY + (4 << 10);
 const CRC_BYTES: usize = 4;
+const FIRST_BUFFER_BYTES: usize = 1 << 10;
 const BUFFER_BYTES: usize = 4 * (HEADER_BYTES + MAX_FRAME_BYTES);
 
 pub type FrameHeader = [u8; HEADER_BYTES];
@@ -55,24 +56,23 @@ impl<'b> Frame<'b> {
     }
 }
 
-/// Cuts frames out of bytes that arrive in any pieces. Its memory is fixed.
+/// Cuts frames out of bytes that arrive in any pieces. Its memory is bounded, and small until much
+/// arrives at once.
+#[derive(Default)]
 pub struct Deframer {
-    buffer: Box<[u8]>,
+    buffer: Vec<u8>,
     /// `buffer[taken..filled]` has arrived and has not been handed out.
     taken: usize,
     filled: usize,
 }
 
-impl Default for Deframer {
-    fn default() -> Deframer {
-        Deframer { buffer: vec![0; BUFFER_BYTES].into(), taken: 0, filled: 0 }
-    }
-}
-
 impl Deframer {
     /// Where to put the next bytes. It is never empty once every complete frame has been taken.
     pub fn room(&mut self) -> &mut [u8] {
-        let is_cramped = self.taken + HEADER_BYTES + MAX_FRAME_BYTES > BUFFER_BYTES;
+        if self.filled == self.buffer.len() {
+            self.buffer.resize((4 * self.filled).clamp(FIRST_BUFFER_BYTES, BUFFER_BYTES), 0);
+        }
+        let is_cramped = self.taken + HEADER_BYTES + MAX_FRAME_BYTES > self.buffer.len();
         if is_cramped || self.taken == self.filled {
             self.buffer.copy_within(self.taken..self.filled, 0);
             (self.taken, self.filled) = (0, self.filled - self.taken);

@@ -4,12 +4,17 @@
 //! connection, and frames follow. Nothing is acknowledged: a new connection starts with how far
 //! each side has received, and the other replays its log from there.
 
+mod connection;
 mod frame;
 mod handshake;
+mod inbox;
+mod outbox;
 mod reconnect;
 
+pub use connection::{Connection, Peer, Socket};
 pub use frame::{Deframer, Frame, FrameHeader, HEADER_BYTES, MAX_FRAME_BYTES};
 pub use handshake::{Credentials, Handshake, Nonce, Proven, Side};
+pub use inbox::Inbox;
 pub use reconnect::Link;
 
 /// Why a connection is closed. Nothing else is harmed.

@@ -14,6 +14,7 @@ struct Pair {
 }
 
 /// Members are small integers, such as slab keys. Each is in at most one queue.
+#[derive(Clone)]
 pub struct Chains<K> {
     /// Each queue's last member (`before`) and first member (`after`). No queue is empty.
     ends: FxHashMap<K, Pair>,

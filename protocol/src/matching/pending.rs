@@ -10,7 +10,7 @@ use crate::{Position, Rank};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PendingId(usize);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PendingMessages {
     messages: Slab<Logged>,
     /// Each unclaimed message is in one queue per shape of pattern, in order of arrival.

@@ -5,6 +5,7 @@ use super::{Pattern, SHAPES};
 use crate::{Envelope, Posting, Rank};
 
 /// Receives are named by small integers of the caller's choosing.
+#[derive(Clone)]
 pub struct PostedReceives {
     by_pattern: [Chains<Pattern>; SHAPES],
     postings: Vec<Posting>,

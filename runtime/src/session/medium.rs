@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use undying_log::{Board, Host, Orders, Pool, Reader, Signals, VolumeId, Writer};
 use undying_protocol::control::{Report, Transport};
 use undying_protocol::endpoint::Medium;
+use undying_protocol::ledger::Ledger;
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Divergence, Position, Rank};

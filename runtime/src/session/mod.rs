@@ -14,8 +14,7 @@ use std::ops::{Deref, DerefMut};
 pub use destination::Destination;
 pub use guard::{Guard, enter};
 pub use life::{InitError, abort, finalize, init, on_load, rank_and_size, wtime};
-pub use outcomes::Want;
-pub use undying_protocol::endpoint::{Completion, Ticket};
+pub use undying_protocol::endpoint::{Completion, Ticket, Want};
 pub use undying_protocol::matching::PendingId;
 
 use crate::Objects;

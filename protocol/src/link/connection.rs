@@ -1,25 +1,58 @@
 //! One socket's life: a handshake, then frames both ways.
 
 use std::io::{self, IoSlice};
+use std::ops::IndexMut;
 use std::time::{Duration, Instant};
 
-use undying_log::{Bell, Reader};
-use undying_protocol::Rank;
-use undying_protocol::link::{Deframer, Handshake, Link, LinkError};
-
-use crate::inbox::Inbox;
-use crate::outbox::Outbox;
-use crate::socket::Socket;
+use super::outbox::Outbox;
+use super::{Deframer, Handshake, Inbox, Link, LinkError};
+use crate::stream::StreamReader;
+use crate::{Incarnation, Rank};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 
+/// A byte stream that never blocks: a call that would has moved nothing.
+pub trait Socket {
+    /// False only if a read, or a write, would move nothing.
+    fn is_readable(&self) -> bool;
+    fn is_writable(&self) -> bool;
+
+    /// Fills part of `room`, which is not empty. The end of the stream is an error.
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize>;
+
+    /// Writes the start of `pieces`, which are not all empty.
+    fn write(&mut self, pieces: &[IoSlice]) -> io::Result<usize>;
+}
+
 /// All that outlasts a connection to one peer.
-pub struct Peer {
+pub struct Peer<R, W> {
     pub link: Link,
-    pub sent: Reader,
-    pub inbox: Inbox,
+    pub sent: R,
+    inbox: W,
     /// The key of the link's connection. Any other that names this peer is closed unread.
     pub connection: Option<usize>,
+}
+
+impl<R, W: Inbox> Peer<R, W> {
+    /// Continues what earlier incarnations received.
+    pub fn reopen(link: Link, sent: R, mut inbox: W) -> Self {
+        inbox.reopen();
+        Peer { link, sent, inbox, connection: None }
+    }
+
+    /// Takes the launcher's word on the peer, and gives up a connection to an earlier incarnation.
+    pub fn handle_address(&mut self, incarnation: Incarnation, port: Option<u16>) {
+        if self.link.handle_address(incarnation, port).is_err() {
+            self.connection = None;
+        }
+    }
+
+    /// A connection that named this peer has failed or ended.
+    pub fn handle_closed(&mut self, key: usize, now: Instant) {
+        if self.connection.take_if(|current| *current == key).is_some() {
+            self.link.handle_closed(now);
+        }
+    }
 }
 
 enum Phase {
@@ -27,8 +60,8 @@ enum Phase {
     Open { peer: Rank, deframer: Deframer, outbox: Outbox },
 }
 
-pub struct Connection {
-    pub socket: Socket,
+pub struct Connection<S> {
+    pub socket: S,
     /// The rank that was dialed, or that has proved itself. `None` for a stranger.
     pub peer: Option<Rank>,
     phase: Phase,
@@ -38,9 +71,9 @@ fn refused(error: LinkError) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, error)
 }
 
-impl Connection {
-    pub fn new(socket: Socket, peer: Option<Rank>, handshake: Handshake) -> Connection {
-        let deadline = Instant::now() + HANDSHAKE_LIMIT;
+impl<S: Socket> Connection<S> {
+    pub fn new(socket: S, peer: Option<Rank>, handshake: Handshake, now: Instant) -> Self {
+        let deadline = now + HANDSHAKE_LIMIT;
         Connection { socket, peer, phase: Phase::Opening { handshake: handshake.into(), deadline } }
     }
 
@@ -49,13 +82,20 @@ impl Connection {
         if let Phase::Opening { deadline, .. } = self.phase { Some(deadline) } else { None }
     }
 
-    /// Does a bounded amount of work, and says whether there was any. `key` is this connection's.
-    pub fn pump(&mut self, key: usize, peers: &mut [Peer], arrivals: &Bell) -> io::Result<bool> {
+    /// Does a bounded amount of work, and says whether there was any. `key` is this connection's,
+    /// `peers` is by rank, and `arrived` is called after each frame.
+    pub fn pump<R: StreamReader, W: Inbox>(
+        &mut self,
+        key: usize,
+        peers: &mut impl IndexMut<usize, Output = Peer<R, W>>,
+        now: impl FnOnce() -> Instant,
+        mut arrived: impl FnMut(),
+    ) -> io::Result<bool> {
         if self.peer.is_some_and(|peer| peers[peer.index()].connection != Some(key)) {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
         let Phase::Open { peer, deframer, outbox } = &mut self.phase else {
-            return self.shake_hands(key, peers);
+            return self.shake_hands(key, peers, now());
         };
         let (peer, socket) = (&mut peers[peer.index()], &mut self.socket);
         let sent =
@@ -67,12 +107,17 @@ impl Connection {
         deframer.handle_read(count);
         while let Some(frame) = deframer.poll_frame().map_err(refused)? {
             peer.inbox.scatter(frame).map_err(refused)?;
-            arrivals.ring();
+            arrived();
         }
         Ok(sent || count > 0)
     }
 
-    fn shake_hands(&mut self, key: usize, peers: &mut [Peer]) -> io::Result<bool> {
+    fn shake_hands<R, W: Inbox>(
+        &mut self,
+        key: usize,
+        peers: &mut impl IndexMut<usize, Output = Peer<R, W>>,
+        now: Instant,
+    ) -> io::Result<bool> {
         let Phase::Opening { handshake, deadline } = &mut self.phase else { return Ok(false) };
         let mut moved = 0;
         if handshake.wanted() > 0 {
@@ -86,7 +131,7 @@ impl Connection {
             }
         }
         if let Some(peer) = handshake.poll_turn() {
-            handshake.prove(peers[peer.index()].inbox.received());
+            handshake.prove(peers[peer.index()].inbox.tail());
         }
         if !handshake.poll_output().is_empty() {
             let count = self.socket.write(&[IoSlice::new(handshake.poll_output())])?;
@@ -98,7 +143,7 @@ impl Connection {
                 let (deframer, outbox) = (Deframer::default(), Outbox::new(proven.received));
                 self.phase = Phase::Open { peer: proven.peer, deframer, outbox };
             }
-            _ if Instant::now() >= *deadline => return Err(io::ErrorKind::TimedOut.into()),
+            _ if now >= *deadline => return Err(io::ErrorKind::TimedOut.into()),
             _ => {}
         }
         Ok(moved > 0)

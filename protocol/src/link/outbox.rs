@@ -3,10 +3,9 @@
 use std::io::{self, IoSlice};
 use std::ops::Range;
 
-use undying_log::Reader;
-use undying_protocol::Position;
-use undying_protocol::link::{Frame, FrameHeader, HEADER_BYTES, MAX_FRAME_BYTES};
-use undying_protocol::stream::StreamReader;
+use super::{Frame, FrameHeader, HEADER_BYTES, MAX_FRAME_BYTES};
+use crate::Position;
+use crate::stream::StreamReader;
 
 /// Flits that lie side by side and travel as one frame.
 struct FlitVector {
@@ -34,7 +33,7 @@ impl Outbox {
     /// Offers `write` what is published and unsent. True if it took any.
     pub fn flush(
         &mut self,
-        log: &mut Reader,
+        log: &mut impl StreamReader,
         write: impl FnOnce(&[IoSlice]) -> io::Result<usize>,
     ) -> io::Result<bool> {
         if self.queue.is_empty() {
@@ -64,7 +63,7 @@ impl Outbox {
         (self.end.0 - self.start.0) as usize
     }
 
-    fn refill(&mut self, log: &mut Reader) {
+    fn refill(&mut self, log: &mut impl StreamReader) {
         let Some(first) = log.record(self.end) else { return };
         let mut follows = self.end;
         (self.start, self.end, self.written) = (first.start, first.start, 0);
