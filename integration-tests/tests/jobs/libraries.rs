@@ -10,7 +10,7 @@ use undying_integration_tests::{Outcome, Run, installed, python, source};
 const LEFT_OUT_MODULES: &str = "test_(win|rma|io|file|spawn|dynproc|ulfm|util_sync|subclass)";
 const LEFT_OUT_TESTS: [&str; 4] =
     ["TestErrhandlerFile", "TestMessageRMA", "testSafeFreeCreated", "TestProcessPool"];
-/// Built for MPICH, it takes any library older than MPI 5 to lack some Fortran types.
+/// It fails on MPICH too: the wheel hides Fortran types that the library says it has.
 const MISTAKEN_TEST: &str = "testGetFortranInfo";
 
 fn mpi4py_suite(ranks: u32) -> Run {
@@ -37,6 +37,16 @@ fn mpi4py_passes_its_own_suite() {
     for ranks in 1..=3 {
         assert_suite_ran(&mpi4py_suite(ranks).succeed(), ranks);
     }
+}
+
+#[test]
+fn mpi4py_passes_its_own_suite_under_kills() {
+    // Threads that race in MPI calls would send the whole job back to its start.
+    let run = mpi4py_suite(2).args(["-e", "test_threads", "-x", "ThreadPool", "-x", "ExtraPool"]);
+    let killed =
+        run.kill("rank:1@msg:3000").kill("rank:0@msg:40000").kill("rank:1@msg:100000").succeed();
+    assert_suite_ran(&killed, 2);
+    assert_eq!(killed.restarted_ranks(), [0, 1, 1], "{killed}");
 }
 
 #[test]
