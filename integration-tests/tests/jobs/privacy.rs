@@ -81,7 +81,7 @@ fn assert_closed_unanswered(mut stream: TcpStream) {
 #[test]
 fn strangers_are_turned_away_and_the_job_goes_on() {
     let job = rounds::start_busy(&rounds::paced(Transport::Tcp));
-    let _silent = connect(&job, 1);
+    let silent = connect(&job, 1);
 
     let mut garbage = connect(&job, 1);
     garbage.write_all(&b"GET / HTTP/1.1\r\n".repeat(8)).unwrap();
@@ -99,6 +99,8 @@ fn strangers_are_turned_away_and_the_job_goes_on() {
     handshake.prove(Position::START);
     stream.write_all(handshake.poll_output()).unwrap();
     assert_closed_unanswered(stream);
+    // This one goes when its time for a handshake is up.
+    assert_closed_unanswered(silent);
 
     let outcome = job.succeed();
     rounds::assert_fault_free(&outcome);
