@@ -4,7 +4,7 @@
 //! | preamble | orders, by rank | common | rank 0's part | daemon 0's part | rank 1's part | ...
 //!   the agent writes these     everyone
 //!
-//! rank's part    | board | live, volatile and durable needs | prologue ends | messages | journal |
+//! rank's part    | board | live, volatile and durable needs | prologue ends | notebook | messages | journal |
 //! daemon's part  | board | spilled | waived | dropped | spill directory | inbox |
 //! volume         | slots in use | opened | discarded | cuts | their generations | directory | segment 0 | segment 1 | ...
 //! ```
@@ -17,6 +17,7 @@ use undying_protocol::Rank;
 use undying_protocol::stream::StreamId;
 
 use crate::board::{Orders, Signals};
+use crate::notebook::NOTEBOOK_BYTES;
 
 pub const SEGMENT_BYTES: usize = 256 << 10;
 /// The size of the table in which the ranks of a host note the files that they change.
@@ -78,7 +79,7 @@ impl Layout {
     }
 
     fn rank_part_bytes(&self) -> usize {
-        aligned(self.row(4)) + 2 * self.volume_bytes()
+        aligned(self.row(4)) + NOTEBOOK_BYTES + 2 * self.volume_bytes()
     }
 
     fn daemon_part_bytes(&self) -> usize {

@@ -34,7 +34,7 @@ fn header(segment: Segment, bytes: &[u8]) -> Vec<u8> {
 }
 
 impl Host {
-    fn spill_directory(&self, rank: Rank) -> &[AtomicU64] {
+    pub(crate) fn spill_directory(&self, rank: Rank) -> &[AtomicU64] {
         let used = self.daemon_board(rank).spill_slots.load(Acquire) as usize;
         self.slice(
             self.daemon_part(rank).start + self.layout.row(3),

@@ -15,7 +15,7 @@ use crate::{Pool, SEGMENT_BYTES};
 /// Ends a segment: the next record starts the next one. No record spans two.
 pub(crate) const NEXT_SEGMENT: Word = Word::inline(0x7f, 0);
 
-const PADDING: u8 = 0x7f;
+pub(crate) const PADDING: u8 = 0x7f;
 
 const _: () = assert!(MAX_BODY + 2 * WORD_BYTES <= SEGMENT_BYTES);
 

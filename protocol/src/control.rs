@@ -58,6 +58,10 @@ pub struct Settings {
     pub log_disk: u64,
     /// How many cores the ranks of this host share.
     pub cores: u32,
+    /// The agent copies every stream to the job directory, and ranks keep a timeline.
+    pub record: bool,
+    /// One rank of a job that has ended is being replayed, with no other.
+    pub solo: bool,
 }
 
 /// How many bytes a rank has read from its standard input, and written to its two outputs.

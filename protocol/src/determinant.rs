@@ -24,6 +24,30 @@ pub enum Fate {
     Cancelled,
 }
 
+/// One record of either stream, for those who read a stored log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Determinant {
+    Fate(Posting, Fate),
+    EmptyPolls(u64),
+    Ready(Vec<u32>),
+}
+
+impl Determinant {
+    /// `None` if no rank writes such a record.
+    pub fn parse(word: Word, body: &[u8]) -> Option<Determinant> {
+        let posting = || Some(Posting(u64::from_le_bytes(body.try_into().ok()?)));
+        let choices = body.as_chunks().0.iter().map(|&choice| u32::from_le_bytes(choice));
+        Some(match word.kind() {
+            MATCHED => Determinant::Fate(posting()?, Fate::Matched(Rank(word.argument()))),
+            CANCELLED => Determinant::Fate(posting()?, Fate::Cancelled),
+            EMPTY_POLLS => Determinant::EmptyPolls(word.value()),
+            READY_ONE => Determinant::Ready(vec![word.value() as u32]),
+            READY_LIST => Determinant::Ready(choices.collect()),
+            _ => return None,
+        })
+    }
+}
+
 /// The fates of receives, by posting number.
 #[derive(Clone)]
 pub struct Matches<R, W> {

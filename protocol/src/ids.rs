@@ -60,6 +60,14 @@ impl Rank {
     }
 }
 
+impl Context {
+    /// The contexts of other communicators are hashes.
+    pub const WORLD: Context = Context(0);
+    pub const SELF: Context = Context(1);
+    /// The barrier in `MPI_Finalize`.
+    pub const FINALIZE: Context = Context(u64::MAX);
+}
+
 impl Position {
     pub const START: Position = Position(0);
     /// As a floor, says that nothing in the stream is needed.

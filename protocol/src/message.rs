@@ -8,11 +8,16 @@
 //! resumed  | word: message    | payload ...                      |
 //! ```
 //!
+//! The top 16 bits of the sequence's word hold the message's [`Label`].
+//!
 //! A message's flits are adjacent, unless its sender died among them. The next incarnation may then
 //! send others before it has regenerated this one, so the flits that it adds name their message.
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
+use crate::label::Label;
 use crate::stream::{Record, StreamReader, StreamWriter, WORD_BYTES, Word};
 use crate::{Context, Payload, Position, Rank, Sequence, Tag};
 
@@ -25,9 +30,10 @@ const PAYLOAD: u8 = 0x30;
 const SYNCHRONOUS: u8 = 0x08;
 const CLASS_BITS: u8 = 0x03;
 const IDENTITY_BYTES: usize = 16;
+const SEQUENCE_BITS: u32 = 48;
 
 /// What a message is for. A receive matches only its own class.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Class {
     Point,
     /// A step of a blocking collective.
@@ -38,8 +44,20 @@ pub enum Class {
     Receipt,
 }
 
+impl Class {
+    #[inline]
+    pub(crate) fn from_bits(bits: u8) -> Class {
+        match bits & CLASS_BITS {
+            0 => Class::Point,
+            1 => Class::Collective,
+            2 => Class::Background,
+            _ => Class::Receipt,
+        }
+    }
+}
+
 /// An address: `peer` is the receiver to the sender, and the sender to the receiver.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Envelope {
     pub peer: Rank,
     pub context: Context,
@@ -67,13 +85,14 @@ impl Envelope {
 }
 
 /// Everything about a message but its payload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
     pub envelope: Envelope,
     pub sequence: Sequence,
     /// The sender waits for a receipt.
     pub synchronous: bool,
     pub size: usize,
+    pub label: Label,
 }
 
 impl fmt::Display for Header {
@@ -82,7 +101,8 @@ impl fmt::Display for Header {
         match class {
             Class::Point => write!(f, "{} bytes with tag {tag}", self.size)?,
             Class::Collective | Class::Background => {
-                write!(f, "{} bytes of a collective", self.size)?
+                let call = self.label.call().map_or("a collective", |call| call.name());
+                write!(f, "{} bytes of {call}", self.size)?
             }
             Class::Receipt => return write!(f, "the receipt for message {context}"),
         }
@@ -100,7 +120,8 @@ impl Header {
     #[inline]
     fn write_identity(&self, body: &mut [u8]) {
         body[..8].copy_from_slice(&self.envelope.context.0.to_le_bytes());
-        body[8..IDENTITY_BYTES].copy_from_slice(&self.sequence.0.to_le_bytes());
+        let labelled = u64::from(self.label.0) << SEQUENCE_BITS | self.sequence.0;
+        body[8..IDENTITY_BYTES].copy_from_slice(&labelled.to_le_bytes());
     }
 
     /// Publishes the message's first flit, and returns how much of the payload went with it.
@@ -141,6 +162,42 @@ pub fn append_flit(
     size
 }
 
+/// What one record of a message stream is, for readers of stored streams, which trust nothing.
+pub enum Flit<'b> {
+    /// With the payload, if that is small.
+    First(Header, &'b [u8]),
+    Payload(&'b [u8]),
+}
+
+/// One record, as a stream.
+struct Lone<'b>(Record, &'b [u8]);
+
+impl StreamReader for Lone<'_> {
+    #[inline]
+    fn record(&mut self, _: Position) -> Option<Record> {
+        Some(self.0)
+    }
+
+    #[inline]
+    fn view<T>(&mut self, _: Position, size: usize, mut visit: impl FnMut(&[u8]) -> T) -> T {
+        visit(&self.1[..size])
+    }
+}
+
+impl<'b> Flit<'b> {
+    /// `None` if no sender writes such a record.
+    #[inline]
+    pub fn parse(record: Record, body: &'b [u8], peer: Rank) -> Option<Flit<'b>> {
+        let payload = match record.word.kind() & !(SYNCHRONOUS | CLASS_BITS) {
+            WHOLE => body.get(IDENTITY_BYTES..)?,
+            HEADER if body.len() == IDENTITY_BYTES + 8 => &[],
+            _ => return (record.word.kind() == PAYLOAD).then_some(Flit::Payload(body)),
+        };
+        let mut start = record.start;
+        Some(Flit::First(Logged::find(&mut Lone(record, body), peer, &mut start)?.header, payload))
+    }
+}
+
 /// A message in a stream. Its later flits may not be published yet.
 #[derive(Clone, Copy, Debug)]
 pub struct Logged {
@@ -164,20 +221,18 @@ impl Logged {
         let kind = first.word.kind();
         let whole = kind & PAYLOAD == WHOLE;
         let fields = if whole { IDENTITY_BYTES } else { IDENTITY_BYTES + 8 };
-        let (context, sequence, size) = reader.view(first.body(), fields, |body| {
+        let (context, labelled, size) = reader.view(first.body(), fields, |body| {
             let field = |index: usize| u64::from_le_bytes(body.as_chunks().0[index]);
             let size =
                 if whole { first.word.body_size() - IDENTITY_BYTES } else { field(2) as usize };
-            (Context(field(0)), Sequence(field(1)), size)
+            (Context(field(0)), field(1), size)
         });
-        let class = match kind & CLASS_BITS {
-            0 => Class::Point,
-            1 => Class::Collective,
-            2 => Class::Background,
-            _ => Class::Receipt,
-        };
+        let class = Class::from_bits(kind);
+        let sequence = Sequence(labelled & ((1 << SEQUENCE_BITS) - 1));
+        let label = Label((labelled >> SEQUENCE_BITS) as u16);
         let envelope = Envelope { peer, context, tag: Tag(first.word.argument() as i32), class };
-        let header = Header { envelope, sequence, synchronous: kind & SYNCHRONOUS != 0, size };
+        let header =
+            Header { envelope, sequence, synchronous: kind & SYNCHRONOUS != 0, size, label };
         Some(Logged { header, first })
     }
 

@@ -1,11 +1,17 @@
 //! Where a message's bytes come from and go to. Either side may be scattered in memory.
 
+use crate::label::Label;
+
 /// The bytes of an outgoing message, in packed order.
 pub trait Payload {
     fn size(&self) -> usize;
 
     /// Fills `into` with the packed bytes that start at `offset`.
     fn read(&self, offset: usize, into: &mut [u8]);
+
+    fn label(&self) -> Label {
+        Label::default()
+    }
 }
 
 /// The destination of an incoming message.

@@ -1,6 +1,7 @@
 //! Point-to-point messages on a communicator.
 
 use undying_protocol::endpoint::{Completion, Ticket};
+use undying_protocol::label::{Call, Label, Labelled};
 use undying_protocol::matching::PendingId;
 use undying_protocol::{Class, Context, Envelope, Pattern, Tag};
 
@@ -46,7 +47,7 @@ impl Route {
     /// Completes at once: the log holds the message.
     #[inline]
     pub fn send(self, guard: &mut Guard, data: &Data) {
-        send(&mut guard.endpoint, self.0, data);
+        send(&mut guard.endpoint, self.0, data, None);
     }
 
     /// Returns when the receiver has matched the message.
@@ -58,7 +59,7 @@ impl Route {
     }
 
     pub(crate) fn start_synchronous(self, guard: &mut Guard, data: &Data) -> Ticket {
-        guard.endpoint.send_synchronous(self.0, data)
+        guard.endpoint.send_synchronous(self.0, &Labelled(data, label(data, None)))
     }
 }
 
@@ -156,13 +157,20 @@ pub(crate) fn truncation(size: usize, capacity: usize) -> Result {
 }
 
 #[inline]
-pub(crate) fn send(endpoint: &mut Endpoint, envelope: Envelope, data: &Data) {
+fn label(data: &Data, call: Option<Call>) -> Label {
+    Label::new(data.datatype().element(), call)
+}
+
+#[inline]
+pub(crate) fn send(endpoint: &mut Endpoint, envelope: Envelope, data: &Data, call: Option<Call>) {
+    let label = label(data, call);
     match data.run().filter(|_| data.bytes() > 0) {
         Some(start) => {
             // SAFETY: a `Data` describes readable memory.
-            endpoint.send(envelope, unsafe { std::slice::from_raw_parts(start, data.bytes()) });
+            let bytes = unsafe { std::slice::from_raw_parts(start, data.bytes()) };
+            endpoint.send(envelope, &Labelled(bytes, label));
         }
-        None => endpoint.send(envelope, data),
+        None => endpoint.send(envelope, &Labelled(data, label)),
     }
 }
 

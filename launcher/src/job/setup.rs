@@ -81,6 +81,8 @@ fn settings(spec: &JobSpec, secret: [u8; 32], job_dir: PathBuf, scratch: PathBuf
         log_memory: spec.log_memory.unwrap_or_else(memory_share),
         log_disk: spec.log_disk.unwrap_or_else(|| free_disk() / 2 / ranks),
         cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
+        record: false,
+        solo: false,
         job_dir,
         scratch,
     }

@@ -17,6 +17,7 @@ use self::receive::{Inbound, Receive};
 use self::send::Outbound;
 use crate::determinant::{Matches, Outcomes};
 use crate::matching::{PendingMessages, PostedReceives};
+use crate::message::Header;
 use crate::stream::{StreamId, StreamReader, StreamWriter};
 use crate::trim::RecoveryPoint;
 use crate::{Buffer, Context, Divergence, Position, Posting, Rank, Sequence, Tag};
@@ -33,6 +34,12 @@ pub trait Medium {
 
     /// A writer at the stream's start, to be reopened before use.
     fn writer(&mut self, stream: StreamId) -> Self::Writer;
+
+    /// A new message is about to be published.
+    fn sending(&mut self, _: &Header) {}
+
+    /// A message has reached its buffer.
+    fn received(&mut self, _: &Header) {}
 
     /// A flit for `peer` was published.
     fn published(&mut self, peer: Rank);
@@ -151,6 +158,11 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     pub fn is_bound_by_log(&self) -> bool {
         (self.is_replaying() || self.medium.process_is_replaying())
             && self.medium.holds_every_message()
+    }
+
+    /// How many program-ordered messages this incarnation has sent or regenerated.
+    pub fn sends(&self) -> u64 {
+        self.sends
     }
 
     pub fn traffic(&self) -> Traffic {

@@ -4,8 +4,10 @@
 use super::send::receipt;
 use super::{Endpoint, Medium};
 use crate::determinant::Fate;
+use crate::label::Label;
 use crate::matching::PendingId;
 use crate::message::{Flits, Header, Logged};
+use crate::notes::{LISTED, Wait};
 use crate::stream::StreamReader;
 use crate::{Buffer, Class, Pattern, Position, Posting, Rank, Tag};
 
@@ -25,13 +27,14 @@ pub struct Completion {
     /// The size that was sent. If it is above the buffer's capacity, the rest was dropped.
     pub size: usize,
     pub cancelled: bool,
+    pub label: Label,
 }
 
 impl Completion {
     #[inline]
     fn of(header: &Header) -> Completion {
-        let Header { envelope, size, .. } = *header;
-        Completion { source: envelope.peer, tag: envelope.tag, size, cancelled: false }
+        let Header { envelope, size, label, .. } = *header;
+        Completion { source: envelope.peer, tag: envelope.tag, size, cancelled: false, label }
     }
 }
 
@@ -325,6 +328,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
 
     #[inline]
     fn complete(&mut self, header: &Header, end: Position) -> Completion {
+        self.medium.received(header);
         self.traffic.received += 1;
         self.traffic.received_bytes += header.size as u64;
         let source = header.envelope.peer;
@@ -353,6 +357,24 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         arriving
             .chain(self.pending.oldest(source))
             .fold(self.inbound[source.index()].cursor, Ord::min)
+    }
+
+    /// What the endpoint knows of a wait in a call that is looking for `awaited` without posting it.
+    pub fn describe_wait(&self, awaited: Option<Pattern>) -> Wait {
+        let posted = self.receives.iter().filter_map(|(_, receive)| match receive.state {
+            State::Posted(pattern, _) => Some(pattern),
+            State::Arriving(message, _) => Some(Pattern::exactly(&message.header.envelope)),
+            State::Doomed | State::Done(_) => None,
+        });
+        let wanted = awaited.into_iter().chain(posted);
+        Wait {
+            wanted: wanted.clone().take(LISTED).collect(),
+            wanted_count: wanted.count(),
+            pending: self.pending.iter().take(LISTED).map(|message| message.header).collect(),
+            pending_count: self.pending.iter().count(),
+            unread: self.inbound.iter().map(|inbound| inbound.cursor).collect(),
+            ..Wait::default()
+        }
     }
 
     /// Gives the receives that were waiting at the recovery point the fates that they met after it.

@@ -79,7 +79,13 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             }
             Lane::Receipt(_) => Sequence(0),
         };
-        let header = Header { envelope, sequence, synchronous, size: payload.size() };
+        let header = Header {
+            envelope,
+            sequence,
+            synchronous,
+            size: payload.size(),
+            label: payload.label(),
+        };
         if outbound.is_regenerating() {
             self.regenerate(&header, payload);
         } else {
@@ -96,6 +102,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     #[inline]
     pub(super) fn append(&mut self, header: &Header, payload: &(impl Payload + ?Sized)) {
         let peer = header.envelope.peer;
+        self.medium.sending(header);
         let written = header.append(&mut self.outbound[peer.index()].writer, payload);
         if written == header.size {
             self.medium.published(peer);

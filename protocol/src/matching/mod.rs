@@ -9,10 +9,12 @@ mod posted;
 pub use pending::{PendingId, PendingMessages};
 pub use posted::PostedReceives;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Class, Context, Envelope, Rank, Tag};
 
 /// What a receive or probe accepts. `None` is a wildcard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pattern {
     pub source: Option<Rank>,
     pub context: Context,

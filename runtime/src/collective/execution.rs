@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use undying_collectives::{Area, Combining, SCRATCH_AREAS, Schedule, Span, Step};
-use undying_protocol::endpoint::Ticket;
-use undying_protocol::{Class, Envelope, Pattern, Tag};
+use undying_protocol::endpoint::{Completion, Ticket};
+use undying_protocol::label::{Call, Labelled};
+use undying_protocol::{Class, Envelope, Pattern, Rank, Tag};
 
 use super::{Items, Task};
 use crate::point::{destination, nowhere, send, truncation};
@@ -27,6 +28,8 @@ pub(crate) struct Execution {
     communicator: Rc<Communicator>,
     class: Class,
     tag: Tag,
+    call: Call,
+    root: Option<Rank>,
     input: Items,
     output: Items,
     /// Points into the workspace's memory.
@@ -60,7 +63,10 @@ impl Execution {
                     Items::elements(reserve(&mut workspace.memory[area], count, whole)?);
             }
         }
+        let (call, root) = super::name(collective, communicator);
         Ok(Execution {
+            call,
+            root,
             communicator: communicator.clone(),
             class: if lane.is_some() { Class::Background } else { Class::Collective },
             tag: lane.unwrap_or_default(),
@@ -91,16 +97,18 @@ impl Execution {
 
     /// Takes the remaining steps, waiting where it must, and leaves the schedule ready to run again.
     pub fn finish(&mut self, guard: &mut Guard) -> Result {
+        guard.note_collective(self.call, self.root);
         while let Some(step) = self.workspace.schedule.current() {
             match (step, &self.operation) {
                 (Step::Receive { peer, .. } | Step::Await { peer }, _) => {
                     if let Some(into) = self.incoming(step) {
-                        let size = guard
-                            .receive(
-                                self.pattern(peer),
-                                into.as_ref().map_or_else(nowhere, destination),
-                            )
-                            .size;
+                        let Completion { size, source, label, .. } = guard.receive(
+                            self.pattern(peer),
+                            into.as_ref().map_or_else(nowhere, destination),
+                        );
+                        if !label.is_of(self.call) {
+                            guard.note_mismatch(self.call, source, label);
+                        }
                         self.note(truncation(size, into.map_or(0, |into| into.bytes())));
                     }
                 }
@@ -159,10 +167,12 @@ impl Execution {
             (Step::Send { peer, from }, _) => {
                 let from = self.resolve(from);
                 if from.bytes() > 0 {
-                    send(endpoint, self.envelope(peer), &from);
+                    send(endpoint, self.envelope(peer), &from, Some(self.call));
                 }
             }
-            (Step::Signal { peer }, _) => endpoint.send(self.envelope(peer), &[][..]),
+            (Step::Signal { peer }, _) => {
+                endpoint.send(self.envelope(peer), &Labelled::signal(self.call))
+            }
             (Step::Copy { from, into }, _) => {
                 self.note(self.resolve(into).copy_from(&self.resolve(from)))
             }

@@ -9,6 +9,9 @@ pub(crate) use execution::{Execution, Workspace};
 pub use undying_collectives::{Collective, Root};
 pub use words::{allgather_words, alltoall_words, bcast_words};
 
+use undying_protocol::Rank;
+use undying_protocol::label::Call;
+
 use crate::session::Guard;
 use crate::{Communicator, Data, Operation, Result};
 
@@ -64,5 +67,30 @@ impl Task<'_> {
         let result = execution.finish(guard);
         execution.recycle(guard);
         result
+    }
+}
+
+/// What people call a collective, and which rank of the job is its root.
+#[inline]
+fn name(collective: Collective, communicator: &Communicator) -> (Call, Option<Rank>) {
+    let rooted = |call, root| match root {
+        Root::Here => (call, Some(communicator.group().members()[communicator.rank()])),
+        Root::Peer(peer) => (call, Some(communicator.peers().members()[peer])),
+        Root::Teammate => (call, None),
+    };
+    match collective {
+        Collective::Bcast { root } => rooted(Call::Bcast, root),
+        Collective::Gather { root } => rooted(Call::Gather, root),
+        Collective::Scatter { root } => rooted(Call::Scatter, root),
+        Collective::Reduce { root, .. } => rooted(Call::Reduce, root),
+        Collective::Barrier => (Call::Barrier, None),
+        Collective::Allgather { .. } => (Call::Allgather, None),
+        Collective::Alltoall => (Call::Alltoall, None),
+        Collective::Allreduce { .. } => (Call::Allreduce, None),
+        Collective::ReduceScatter { .. } => (Call::ReduceScatter, None),
+        Collective::Scan { .. } => (Call::Scan, None),
+        Collective::Exscan { .. } => (Call::Exscan, None),
+        Collective::NeighborAllgather { .. } => (Call::NeighborAllgather, None),
+        Collective::NeighborAlltoall { .. } => (Call::NeighborAlltoall, None),
     }
 }

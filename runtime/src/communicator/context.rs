@@ -10,9 +10,7 @@ use crate::Group;
 /// Why a context is being derived. It keeps the derivations of different calls apart.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
-    World = 1,
-    Alone,
-    Child,
+    Child = 1,
     Subgroup,
     Named,
     Bridge,

@@ -34,16 +34,11 @@ pub struct Communicator {
 
 impl Communicator {
     pub fn world(me: Rank, size: u32) -> Communicator {
-        Communicator::new(
-            Lineage::new(Purpose::World).context(),
-            Rank::all(size).collect(),
-            None,
-            me,
-        )
+        Communicator::new(Context::WORLD, Rank::all(size).collect(), None, me)
     }
 
     pub fn alone(me: Rank) -> Communicator {
-        Communicator::new(Lineage::new(Purpose::Alone).context(), Group::from_iter([me]), None, me)
+        Communicator::new(Context::SELF, Group::from_iter([me]), None, me)
     }
 
     fn new(context: Context, local: Group, remote: Option<Group>, me: Rank) -> Communicator {

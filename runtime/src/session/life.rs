@@ -10,6 +10,7 @@ use undying_log::{AttachError, Descriptors, Host, Seat};
 use undying_os::{machine, process};
 use undying_protocol::control::{self, Report, Settings, Transport};
 use undying_protocol::endpoint::Medium;
+use undying_protocol::label::{Call, Labelled};
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Class, Context, Divergence, Envelope, Pattern, Position, Rank, Tag};
@@ -18,9 +19,6 @@ use undying_tether::Tether;
 use super::medium::SharedLog;
 use super::snapshots::Snapshots;
 use super::{Destination, Endpoint, Guard, Session, enter, stub};
-
-/// No communicator has this context.
-const FINALIZE: Context = Context(u64::MAX);
 
 /// This process took the seat, or is a snapshot of one that did.
 static JOINED: AtomicBool = AtomicBool::new(false);
@@ -36,6 +34,7 @@ pub(super) struct Life {
     pub received_before: u64,
     pub snapshots: Option<Snapshots>,
     pub scratch: Vec<u32>,
+    pub notes: super::notes::Notes,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -92,7 +91,9 @@ pub fn init() -> Result<(), InitError> {
         let busy = if settings.transport == Transport::Tcp { 2 * ranks } else { ranks };
         session.life.crowded = busy > settings.cores;
         session.begin_incarnation(tether);
-        session.start_snapshots(tether);
+        if !settings.solo {
+            session.start_snapshots(tether);
+        }
     }
     Ok(())
 }
@@ -140,6 +141,7 @@ impl Session {
     /// Reports the end of a recovery, once nothing is left to replay.
     #[cold]
     pub(super) fn watch_recovery(&mut self, received_all: bool) {
+        self.note_replay();
         let endpoint = &mut *self.endpoint;
         let Some(tether) = endpoint.medium.tether else { return };
         tether
@@ -166,14 +168,15 @@ impl Guard {
     /// A dissemination barrier: programs count on nobody leaving before all have come.
     fn meet_to_finalize(&mut self) {
         let (Rank(rank), size) = rank_and_size(self);
+        self.note_collective(Call::Finalize, None);
         for distance in (0..).map(|round| 1 << round).take_while(|&distance| distance < size) {
             let envelope = |peer| Envelope {
                 peer: Rank(peer % size),
-                context: FINALIZE,
+                context: Context::FINALIZE,
                 tag: Tag(0),
                 class: Class::Collective,
             };
-            self.endpoint.send(envelope(rank + distance), [].as_slice());
+            self.endpoint.send(envelope(rank + distance), &Labelled::signal(Call::Finalize));
             self.receive(
                 Pattern::exactly(&envelope(rank + size - distance)),
                 Destination::default(),

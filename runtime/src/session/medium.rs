@@ -7,10 +7,14 @@ use undying_log::{Board, Host, Orders, Pool, Reader, Signals, VolumeId, Writer};
 use undying_protocol::control::{Report, Transport};
 use undying_protocol::endpoint::Medium;
 use undying_protocol::ledger::Ledger;
+use undying_protocol::message::Header;
+use undying_protocol::notes::Deed;
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Divergence, Position, Rank};
 use undying_tether::Tether;
+
+use super::notes::Timeline;
 
 pub struct SharedLog {
     host: &'static Arc<Host>,
@@ -29,6 +33,7 @@ pub struct SharedLog {
     pub(super) in_step: bool,
     /// Whether the process's own replay may still be under way.
     pub(super) recovering: bool,
+    pub(super) timeline: Option<Timeline>,
     /// Only the prologue is being replayed: the log after it is not to be read, and may be gone.
     pub(super) before_jump: bool,
 }
@@ -55,6 +60,7 @@ impl SharedLog {
             lap_left: u64::MAX,
             in_step: rustix::thread::gettid() == rustix::process::getpid(),
             recovering: false,
+            timeline: host.settings.record.then(|| Timeline::new(host.notebook(rank))),
             before_jump: host.board(rank).jumping.load(Relaxed),
         }
     }
@@ -88,6 +94,24 @@ impl Medium for SharedLog {
 
     fn writer(&mut self, stream: StreamId) -> Writer {
         Writer::new(self.pool.clone(), stream)
+    }
+
+    #[inline]
+    fn sending(&mut self, header: &Header) {
+        if let Some(timeline) = &mut self.timeline {
+            timeline.add(Deed::Sent(*header));
+        }
+    }
+
+    #[inline]
+    fn received(&mut self, header: &Header) {
+        if let Some(timeline) = &mut self.timeline {
+            timeline.add(if self.recovering {
+                Deed::Replayed(*header)
+            } else {
+                Deed::Received(*header)
+            });
+        }
     }
 
     #[inline]

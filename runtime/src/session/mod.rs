@@ -4,6 +4,7 @@ mod destination;
 mod guard;
 mod life;
 mod medium;
+mod notes;
 mod outcomes;
 mod snapshots;
 mod stub;

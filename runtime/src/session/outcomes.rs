@@ -56,6 +56,13 @@ impl Guard {
 
     /// The message that a receive with `pattern` would get. Claim it before the guard is dropped.
     pub fn probe(&mut self, pattern: Pattern, blocking: bool) -> Option<(PendingId, Completion)> {
+        self.life.notes.awaited = Some(pattern);
+        let found = self.look_for(pattern, blocking);
+        self.life.notes.awaited = None;
+        found
+    }
+
+    fn look_for(&mut self, pattern: Pattern, blocking: bool) -> Option<(PendingId, Completion)> {
         self.with_scratch(|guard, chosen| {
             guard.decide(blocking, chosen, |decision, session, chosen| {
                 decision.probe(&mut session.endpoint, &pattern, chosen)

@@ -20,6 +20,7 @@ const PATIENCE_WITH_THREADS: Duration = Duration::from_secs(10);
 pub(super) struct Idleness {
     rounds: u32,
     armed: Option<Armed>,
+    first_sleep: Option<Duration>,
 }
 
 impl Guard {
@@ -47,9 +48,13 @@ impl Guard {
             match session.endpoint.receive_directly(&pattern, &mut destination) {
                 Direct::Done(completion) => Some(Some(completion)),
                 Direct::MustPost => Some(None),
-                Direct::NotYet => None,
+                Direct::NotYet => {
+                    session.life.notes.awaited = Some(pattern);
+                    None
+                }
             }
         });
+        self.life.notes.awaited = None;
         direct.unwrap_or_else(|| {
             let ticket = self.endpoint.post(pattern, destination);
             self.wait_until(|session| session.endpoint.is_done(ticket).then_some(()));
@@ -72,6 +77,7 @@ impl Guard {
             *idleness = Idleness::default();
             return;
         }
+        self.note_rest();
         let yields = if self.life.crowded { YIELDS_WHEN_CROWDED } else { YIELDS_WITH_A_CORE };
         if idleness.rounds <= yields {
             return self.standing_aside(rustix::thread::sched_yield);
@@ -88,7 +94,7 @@ impl Guard {
         if self.endpoint.medium.recovering {
             self.watch_recovery(true);
         }
-        self.standing_aside(|| bell.sleep(armed, None));
+        self.sleep(armed, &mut idleness.first_sleep);
     }
 
     /// All that the last incarnation received is in the log, so a replay never has to wait.
@@ -111,6 +117,7 @@ impl Guard {
 
     /// A program that polls in a loop must not keep its sender off the core.
     pub(super) fn after_empty_poll(&mut self) {
+        self.note_empty_poll();
         if self.life.crowded {
             self.standing_aside(rustix::thread::sched_yield);
         }

@@ -1,0 +1,51 @@
+//! Reading the log without holding it: finding what is still there, and surviving what goes.
+
+use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+
+use undying_protocol::stream::StreamId;
+use undying_protocol::{Position, Rank};
+
+use crate::volume::{Segment, start_of};
+use crate::{Host, VolumeId};
+
+struct Lost;
+
+impl Host {
+    /// For [`Host::on_loss`], in a process that reads only within [`Host::unless_lost`].
+    pub fn give_up(_: &str) -> ! {
+        resume_unwind(Box::new(Lost))
+    }
+
+    /// `None` if part of the log that `read` asks for is gone.
+    pub fn unless_lost<T>(read: impl FnOnce() -> T) -> Option<T> {
+        match catch_unwind(AssertUnwindSafe(read)) {
+            Err(panic) if !panic.is::<Lost>() => resume_unwind(panic),
+            outcome => outcome.ok(),
+        }
+    }
+
+    /// Where the segment starts that is being written. `None` if the stream is empty.
+    pub fn head(&self, owner: Rank, stream: StreamId) -> Option<Position> {
+        let opened = self.volume(owner, VolumeId::of(stream)).opened(stream).load(Acquire);
+        opened.checked_sub(1).map(start_of)
+    }
+
+    /// The starts of the segments of a rank's streams that are in memory or on disk, by stream index.
+    pub fn kept_segments(&self, owner: Rank) -> BTreeSet<(usize, Position)> {
+        let directories = VolumeId::ALL.map(|id| self.volume(owner, id).directory());
+        let entries = directories.into_iter().chain([self.spill_directory(owner)]).flatten();
+        let name = |segment: Segment| (segment.stream().index(), start_of(segment.number()));
+        entries.filter_map(Segment::in_entry).map(name).collect()
+    }
+
+    /// How many bytes of a rank's streams have been given up so far.
+    pub fn trimmed_bytes(&self, owner: Rank) -> u64 {
+        let trimmed = |stream| {
+            let discarded = self.volume(owner, VolumeId::of(stream)).discarded(stream).load(SeqCst);
+            discarded.max(self.dropped(owner, stream).load(SeqCst))
+        };
+        StreamId::all(self.layout.ranks).map(trimmed).sum()
+    }
+}
