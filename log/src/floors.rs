@@ -129,7 +129,7 @@ impl Ledger for Host {
     }
 
     fn durable(&self, rank: Rank, stream: StreamId) -> Position {
-        Position(!self.durable_word(rank, stream).load(SeqCst))
+        Position(!self.durable_word(rank, stream).load(SeqCst)).min(self.unrecorded(rank, stream))
     }
 
     fn is_recovering(&self, rank: Rank) -> bool {

@@ -48,6 +48,8 @@ pub enum Role {
     Agent,
     Daemon(Rank),
     Rank(Rank),
+    /// Writes nothing, and is no part of the job.
+    Observer,
 }
 
 pub struct Host {
@@ -115,6 +117,7 @@ impl Host {
         let layout = Layout { ranks: settings.ranks, slots, spill_slots };
         let (address, own) = match role {
             Role::Agent => (null_mut(), 0..layout.total()),
+            Role::Observer => (null_mut(), 0..0),
             Role::Daemon(rank) | Role::Rank(rank) if rank.0 >= layout.ranks => {
                 return Err(AttachError::Foreign);
             }
@@ -141,6 +144,7 @@ impl Host {
         let board = match role {
             Role::Daemon(rank) => layout.rank_part(rank).start,
             Role::Agent | Role::Rank(_) => own.start,
+            Role::Observer => return Ok(host),
         };
         for part in [layout.common(), own, board..board + BOARD_BYTES] {
             let writable = rustix::mm::MprotectFlags::READ | rustix::mm::MprotectFlags::WRITE;

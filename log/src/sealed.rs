@@ -8,8 +8,8 @@
 //! Numbers are little-endian. What the sections hold, and how many there are, depends on the kind.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -76,6 +76,15 @@ impl Writer {
 
     pub fn value(&mut self, value: &impl Serialize) -> io::Result<()> {
         self.section(&control::encode(value).map_err(io::Error::other)?)
+    }
+
+    /// How long the file is, with what is still buffered.
+    pub fn length(&mut self) -> io::Result<u64> {
+        Ok(self.0.get_mut().stream_position()? + self.0.buffer().len() as u64)
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 
     /// Hands the bytes to the kernel.
@@ -195,6 +204,72 @@ impl Reader {
     pub fn is_at_end(&self) -> bool {
         self.offset >= self.length
     }
+
+    /// Where the next section starts.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// Makes the section at `offset` the next.
+    pub fn seek(&mut self, offset: u64) -> Result<(), Error> {
+        (self.section, self.offset) = (offset, offset.min(self.length));
+        let sought = self.file.seek(SeekFrom::Start(self.offset));
+        sought.map(drop).map_err(|error| self.error(Fault::Io(error)))
+    }
+
+    /// Like [`Reader::section`], with no copy, for a section that is known to be at most `most` bytes.
+    pub fn section_into(&mut self, bytes: &mut Vec<u8>, most: usize) -> Result<(), Error> {
+        self.section = self.offset;
+        let size = u64::from_le_bytes(self.array()?);
+        if size > most as u64 {
+            return Err(self.damaged());
+        }
+        bytes.resize(size as usize, 0);
+        self.offset += FRAMING_BYTES + size;
+        self.read(bytes)?;
+        if self.array()? == checksum(bytes) { Ok(()) } else { Err(self.damaged()) }
+    }
+
+    /// After a fault, moves to the next intact section of at most `most` bytes, or to the end.
+    /// False if the file only lacks its end: the faulty section is the last, and its size is right.
+    pub fn recover(&mut self, most: usize) -> Result<bool, Error> {
+        let read = |offset: u64, size: usize| {
+            let mut bytes = vec![0; self.length.saturating_sub(offset).min(size as u64) as usize];
+            let outcome = self.file.get_ref().read_exact_at(&mut bytes, offset);
+            outcome.map(|()| bytes).map_err(|error| self.error(Fault::Io(error)))
+        };
+        let holds = |rest: &[u8], size: usize| {
+            rest.get(size..size + 4).is_some_and(|sum| sum == checksum(&rest[..size]))
+        };
+        let starts_section = |bytes: &[u8]| {
+            bytes.split_first_chunk().is_some_and(|(size, rest)| {
+                let size = u64::from_le_bytes(*size);
+                (1..=most as u64).contains(&size) && holds(rest, size as usize)
+            })
+        };
+        for start in (self.section + 1..self.length).step_by(PIECE) {
+            let window = read(start, PIECE + most + FRAMING_BYTES as usize)?;
+            if let Some(found) =
+                (0..window.len().min(PIECE)).find(|&at| starts_section(&window[at..]))
+            {
+                return self.seek(start + found as u64).map(|()| true);
+            }
+        }
+        let last = read(self.section + 8, 64 * PIECE)?;
+        let is_complete = last.len().checked_sub(4).is_some_and(|size| holds(&last, size));
+        self.seek(self.length).map(|()| is_complete)
+    }
+}
+
+fn checksum(section: &[u8]) -> [u8; 4] {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(&(section.len() as u64).to_le_bytes());
+    crc.update(section);
+    crc.finalize().to_le_bytes()
 }
 
 #[cfg(test)]
