@@ -37,6 +37,11 @@ pub enum Command {
     Cxx(Passed),
     /// Compile and link Fortran against Undying, with $UNDYING_FC or gfortran.
     Fort(Passed),
+    /// Fill a new directory with mpicc, mpiexec, the library, its headers and pkg-config files.
+    Install {
+        #[arg(value_name = "DIR")]
+        directory: PathBuf,
+    },
     #[command(hide = true)]
     DemoJob {
         name: Demo,

@@ -22,12 +22,10 @@ pub fn run(mut arguments: Vec<OsString>, toolkit: &Toolkit) -> Result<u8, Error>
         source,
     })?;
     if compiler::links(&arguments) {
-        arguments.extend(["-L".into(), bindings.clone().into(), "-lundying_fortran".into()]);
+        arguments.extend([compiler::joined("-L", &bindings), "-lundying_fortran".into()]);
     }
-    let mut include = OsString::from("-I");
-    include.push(bindings);
     // Through mpif.h one subroutine takes buffers of every type, which gfortran otherwise refuses.
-    let ours = ["-fallow-argument-mismatch".into(), include];
+    let ours = ["-fallow-argument-mismatch".into(), compiler::joined("-I", &bindings)];
     compiler::run(VARIABLE, DEFAULT, ours.into_iter().chain(arguments).collect(), toolkit)
 }
 

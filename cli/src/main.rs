@@ -6,6 +6,7 @@ mod arguments;
 mod compiler;
 mod demo;
 mod fortran;
+mod prefix;
 mod values;
 
 use std::process::ExitCode;
@@ -29,6 +30,7 @@ fn execute(command: Command) -> Result<u8, Error> {
         Command::Cc(passed) => {
             compiler::run("UNDYING_CC", "cc", passed.arguments, &BUNDLE.install()?)
         }
+        Command::Install { directory } => prefix::install(&directory, &BUNDLE),
         Command::Fort(passed) => fortran::run(passed.arguments, &BUNDLE.install()?),
         Command::Cxx(passed) => {
             compiler::run("UNDYING_CXX", "c++", passed.arguments, &BUNDLE.install()?)
@@ -52,7 +54,7 @@ fn main() -> ExitCode {
             undying_daemon::run().inspect_err(|error| say(format!("a daemon failed: {error}")));
         return ExitCode::from(u8::from(outcome.is_err()));
     }
-    let command = match Arguments::try_parse() {
+    let command = match Arguments::try_parse_from(prefix::command_line()) {
         Ok(arguments) => arguments.command,
         Err(help)
             if !help.use_stderr()

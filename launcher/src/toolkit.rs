@@ -68,7 +68,7 @@ impl Bundle {
         let toolkit = Toolkit { root: directory.join(self.fingerprint) };
         if !self.is_unpacked(&toolkit) {
             let draft = tempfile::tempdir_in(directory)?;
-            self.unpack(&Toolkit { root: draft.path().to_owned() })?;
+            self.unpack_into(draft.path())?;
             if !self.is_unpacked(&toolkit) {
                 // A cleaner of temporary files may have left half of it.
                 let _ = fs::remove_dir_all(&toolkit.root);
@@ -87,14 +87,17 @@ impl Bundle {
             && self.headers.iter().all(|(name, text)| has_size(toolkit.include().join(name), text))
     }
 
-    fn unpack(&self, toolkit: &Toolkit) -> io::Result<()> {
+    /// Makes `lib` and `include` in `root`.
+    pub fn unpack_into(&self, root: &Path) -> io::Result<Toolkit> {
+        let toolkit = Toolkit { root: root.to_owned() };
         fs::create_dir(toolkit.lib())?;
         fs::create_dir(toolkit.include())?;
         fs::write(toolkit.lib().join(LIBRARY), self.library)?;
         ALIASES.iter().try_for_each(|alias| symlink(LIBRARY, toolkit.lib().join(alias)))?;
         self.headers
             .iter()
-            .try_for_each(|(name, text)| fs::write(toolkit.include().join(name), text))
+            .try_for_each(|(name, text)| fs::write(toolkit.include().join(name), text))?;
+        Ok(toolkit)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Whole jobs, as a user runs them. They share one binary so that linking stays cheap.
 
+mod building;
 mod endings;
 mod kills;
 mod lammps;

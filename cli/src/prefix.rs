@@ -1,0 +1,77 @@
+//! The names by which build systems and scripts look for an MPI, and a directory that holds them.
+
+use std::ffi::OsString;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::{fs, io};
+
+use undying_launcher::{Bundle, Error};
+
+/// Started under one of these names, the binary runs the command beside it.
+const NAMES: [(&str, &str); 8] = [
+    ("mpicc", "cc"),
+    ("mpicxx", "c++"),
+    ("mpic++", "c++"),
+    ("mpifort", "fort"),
+    ("mpif90", "fort"),
+    ("mpif77", "fort"),
+    ("mpiexec", "run"),
+    ("mpirun", "run"),
+];
+
+/// The command line, with the command that the program's name stands for put in.
+pub fn command_line() -> Vec<OsString> {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    let name = words.first().and_then(|first| Path::new(first).file_name());
+    if let Some(&(_, command)) =
+        NAMES.iter().find(|(known, _)| name.is_some_and(|name| name == *known))
+    {
+        words.splice(..1, ["undying".into(), command.into()]);
+        // Later words may be the program's own.
+        if command == "run" && words.get(2).is_some_and(|flag| flag == "-np") {
+            words[2] = "-n".into();
+        }
+    }
+    words
+}
+
+pub fn install(directory: &Path, bundle: &Bundle) -> Result<u8, Error> {
+    let action = format!("install into {}", directory.display());
+    populate(directory, bundle).map(|()| 0).map_err(|source| Error::Io { action, source })
+}
+
+/// Refuses a directory with anything in it, so that another MPI's files are never overwritten.
+fn populate(directory: &Path, bundle: &Bundle) -> io::Result<()> {
+    fs::create_dir_all(directory)?;
+    if directory.read_dir()?.next().is_some() {
+        return Err(io::Error::other("it is not empty"));
+    }
+    let root = directory.canonicalize()?;
+    let toolkit = bundle.unpack_into(&root)?;
+
+    let bin = root.join("bin");
+    fs::create_dir(&bin)?;
+    fs::copy(std::env::current_exe()?, bin.join("undying"))?;
+    NAMES.iter().try_for_each(|(name, _)| symlink("undying", bin.join(name)))?;
+
+    let descriptions = toolkit.lib().join("pkgconfig");
+    fs::create_dir(&descriptions)?;
+    fs::write(
+        descriptions.join("undying.pc"),
+        concat!(
+            "prefix=${pcfiledir}/../..\n\n",
+            "Name: Undying\n",
+            "Description: ",
+            env!("CARGO_PKG_DESCRIPTION"),
+            "\n",
+            "Version: ",
+            env!("CARGO_PKG_VERSION"),
+            "\n",
+            "Cflags: -I${prefix}/include\n",
+            "Libs: -L${prefix}/lib -Wl,-rpath,${prefix}/lib -lmpi\n",
+        ),
+    )?;
+    ["mpi.pc", "mpi-c.pc", "mpi-cxx.pc"]
+        .iter()
+        .try_for_each(|name| symlink("undying.pc", descriptions.join(name)))
+}
