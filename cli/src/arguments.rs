@@ -25,6 +25,15 @@ pub enum Command {
         after_help = "Examples:\n  undying run -n 4 ./lmp -in in.melt\n  undying run -n 4 --kill rank:2@1.5s python solve.py"
     )]
     Run(RunOptions),
+    /// Go on with a job that was stopped or killed, from its last committed checkpoints.
+    Resume {
+        job_dir: PathBuf,
+        /// Put the job's files back as it found them, and run it from the start.
+        #[arg(long)]
+        from_start: bool,
+        #[command(flatten)]
+        shared: SharedOptions,
+    },
     /// Run a bundled job, kill parts of it, and check its result against a clean run.
     Demo {
         #[arg(default_value = "heat")]
@@ -71,19 +80,30 @@ pub struct RunOptions {
         .map(|name| if name == "tcp" { Transport::Tcp } else { Transport::Auto }))]
     transport: Transport,
 
-    /// Kill a process, as in rank:2@1.5s, daemon:0@200ms, snapshot:1@5s or rank:1@msg:500. Repeatable.
-    #[arg(long, value_name = "WHO@WHEN", value_parser = values::fault)]
-    kill: Vec<Fault>,
-
     /// When a replay differs from the first run: restart the whole job, or, if only the contents
     /// of a message or a write differ, go on. That suits programs that send uninitialised padding.
     #[arg(long, value_name = "ACTION", default_value = "restart", value_parser = PossibleValuesParser::new(["restart", "continue"])
         .map(|name| if name == "continue" { OnDivergence::Continue } else { OnDivergence::Restart }))]
     on_divergence: OnDivergence,
 
-    /// Where the job keeps the earlier contents of the files that it changes [default: .undying/JOB_ID]
+    /// Where the job keeps its checkpoints, and the earlier contents of the files that it changes [default: .undying/JOB_ID]
     #[arg(long, value_name = "DIR")]
     job_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    shared: SharedOptions,
+
+    /// The program and its arguments.
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROG")]
+    command: Vec<OsString>,
+}
+
+/// What `run` and `resume` both take.
+#[derive(Args)]
+pub struct SharedOptions {
+    /// Kill a process, as in rank:2@1.5s, daemon:0@200ms, snapshot:1@5s or rank:1@msg:500. Repeatable.
+    #[arg(long, value_name = "WHO@WHEN", value_parser = values::fault)]
+    kill: Vec<Fault>,
 
     /// A local directory for the log that does not fit in memory [default: the temporary directory]
     #[arg(long, value_name = "DIR")]
@@ -96,10 +116,19 @@ pub struct RunOptions {
     /// Disk for each rank's log [default: its share of half of what is free]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     log_disk: Option<u64>,
+}
 
-    /// The program and its arguments.
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROG")]
-    command: Vec<OsString>,
+impl SharedOptions {
+    pub fn into_spec(self, toolkit: Option<Toolkit>) -> JobSpec {
+        JobSpec {
+            toolkit,
+            faults: self.kill,
+            scratch: self.scratch,
+            log_memory: self.log_memory,
+            log_disk: self.log_disk,
+            ..JobSpec::default()
+        }
+    }
 }
 
 impl RunOptions {
@@ -108,14 +137,10 @@ impl RunOptions {
             ranks: self.ranks,
             program: self.command.remove(0),
             arguments: self.command,
-            toolkit,
             transport: self.transport,
             on_divergence: self.on_divergence,
-            faults: self.kill,
             job_dir: self.job_dir,
-            scratch: self.scratch,
-            log_memory: self.log_memory,
-            log_disk: self.log_disk,
+            ..self.shared.into_spec(toolkit)
         }
     }
 }

@@ -17,6 +17,14 @@ pub enum Error {
     NoSuchRank { rank: u32, ranks: u32 },
     #[error("another job is using {0:?}")]
     JobDirBusy(PathBuf),
+    #[error("{0:?} holds a job's checkpoints; continue it with `undying resume`, or name another --job-dir")]
+    JobDirResumable(PathBuf),
+    #[error("{0:?} is not Undying's, and a job directory needs that name; name another --job-dir")]
+    JobDirTaken(PathBuf),
+    #[error("cannot resume: {0}")]
+    Resume(String),
+    #[error("cannot put the job's files back: {0}")]
+    Rollback(#[from] undying_undo::Error),
     #[error(transparent)]
     Log(#[from] undying_log::AttachError),
     #[error("cannot {action}: {source}")]
@@ -30,7 +38,7 @@ impl Error {
             Error::NoSuchProgram(_) => 127,
             Error::NotExecutable(_) | Error::ForeignAbi { .. } => 126,
             Error::NoSuchRank { .. } => 2,
-            Error::JobDirBusy(_) | Error::Log(_) | Error::Io { .. } => 1,
+            _ => 1,
         }
     }
 }

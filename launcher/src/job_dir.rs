@@ -1,4 +1,4 @@
-//! The job directory, which holds the earlier contents of the files that the job changes.
+//! The job directory: what a job needs in order to go back, and what it leaves if it fails.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
+use undying_checkpoint::store::{MANIFEST, Manifest, Store};
+use undying_log::sealed;
 
 use crate::Error;
 use crate::error::During;
@@ -15,7 +17,10 @@ const DEFAULT_PARENT: &str = ".undying";
 
 pub struct JobDir {
     pub path: PathBuf,
-    named: bool,
+    pub store: Store,
+    pub manifest: Manifest,
+    /// Unless set, the job is over for good when this is dropped.
+    pub keep: bool,
     _lock: File,
 }
 
@@ -26,36 +31,76 @@ fn create(path: &Path) -> io::Result<PathBuf> {
     fs::canonicalize(path)
 }
 
+fn lock(path: &Path) -> Result<File, Error> {
+    let directory = File::open(path).during(format!("open the job directory {path:?}"))?;
+    match rustix::fs::flock(&directory, FlockOperation::NonBlockingLockExclusive) {
+        Err(Errno::WOULDBLOCK) => Err(Error::JobDirBusy(path.to_owned())),
+        // Some cluster file systems have no locks, and a job must still run there.
+        _ => Ok(directory),
+    }
+}
+
 impl JobDir {
-    /// Where the working directory is read-only, an unnamed one goes in `scratch`.
-    pub fn open(named: Option<&Path>, id: &str, scratch: &Path) -> Result<JobDir, Error> {
+    /// For a new job. Where the working directory is read-only, an unnamed one goes in `scratch`.
+    pub fn create(named: Option<&Path>, scratch: &Path, manifest: Manifest) -> Result<JobDir, Error> {
+        let id = format!("{:x}-{}", manifest.started_ns / 1_000_000_000, std::process::id());
         let path = match named {
             Some(path) => create(path).during(format!("make the job directory {path:?}"))?,
-            None => create(&Path::new(DEFAULT_PARENT).join(id))
+            None => create(&Path::new(DEFAULT_PARENT).join(&id))
                 .or_else(|_| create(&scratch.join(format!("undying-job-{id}"))))
                 .during("make a job directory; name one with --job-dir")?,
         };
-        let lock = File::open(&path).during(format!("open {path:?}"))?;
-        if rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive)
-            == Err(Errno::WOULDBLOCK)
-        {
-            return Err(Error::JobDirBusy(path));
+        let (lock, store) = (lock(&path)?, Store(path.clone()));
+        if !store.committed().is_empty() {
+            return Err(Error::JobDirResumable(path));
         }
-        undying_undo::begin(&path).during(format!("write to {path:?}"))?;
-        Ok(JobDir { path, named: named.is_some(), _lock: lock })
+        // Our own files are replaced and removed, so the names must not be the user's.
+        let ours = [store.manifest(), store.checkpoints(), store.lines(), path.join("undo")];
+        if let Some(taken) = ours.into_iter().find(|name| name.exists()).filter(|_| store.read_manifest().is_err()) {
+            return Err(Error::JobDirTaken(taken));
+        }
+        let job_dir = JobDir { path, store, manifest, keep: false, _lock: lock };
+        (job_dir.write_manifest())
+            .and_then(|()| job_dir.forget_progress())
+            .and_then(|()| undying_undo::begin(&job_dir.path, 0))
+            .during(format!("write to {:?}", job_dir.path))?;
+        Ok(job_dir)
+    }
+
+    /// For a job that is to be resumed. It changes nothing.
+    pub fn open(path: &Path) -> Result<JobDir, Error> {
+        let path = fs::canonicalize(path).during(format!("open the job directory {path:?}"))?;
+        let (lock, store) = (lock(&path)?, Store(path.clone()));
+        let manifest = store.read_manifest().map_err(|error| Error::Resume(error.to_string()))?;
+        Ok(JobDir { path, store, manifest, keep: true, _lock: lock })
+    }
+
+    fn write_manifest(&self) -> io::Result<()> {
+        let mut file = sealed::Writer::create(&self.store.manifest(), MANIFEST)?;
+        file.value(&self.manifest)?;
+        file.finish().map(drop)
+    }
+
+    fn forget_progress(&self) -> io::Result<()> {
+        // The lines go first: without them nothing refers to the rest.
+        let parts = [self.store.lines(), self.store.checkpoints(), self.path.join("undo")];
+        parts.iter().filter(|part| part.exists()).try_for_each(fs::remove_dir_all)
     }
 }
 
 impl Drop for JobDir {
-    /// Files that a rollback displaced are the user's, and keep the directory alive.
+    /// Files that a rollback displaced are the user's, and keep even an unnamed directory alive.
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(self.path.join("undo"));
-        if !self.named && fs::remove_dir(&self.path).is_ok() {
-            let _ = self
-                .path
-                .parent()
-                .filter(|parent| parent.ends_with(DEFAULT_PARENT))
-                .map(fs::remove_dir);
+        if self.keep {
+            return;
+        }
+        self.manifest.finished = true;
+        let _ = self.write_manifest().and_then(|()| self.forget_progress());
+        let parent = self.path.parent().filter(|parent| parent.ends_with(DEFAULT_PARENT));
+        let is_empty = fs::read_dir(&self.path).is_ok_and(|entries| entries.count() <= 1);
+        if !self.manifest.named && is_empty {
+            let _ = fs::remove_dir_all(&self.path);
+            let _ = parent.map(fs::remove_dir);
         }
     }
 }

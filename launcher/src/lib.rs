@@ -15,7 +15,7 @@ mod words;
 
 pub use error::Error;
 pub use faults::{Fault, Moment, Victim};
-pub use job::run;
+pub use job::{resume, run};
 pub use spec::{JobSpec, MAX_RANKS};
 pub use toolkit::{Bundle, Toolkit};
 pub use undying_protocol::control::{OnDivergence, Transport};

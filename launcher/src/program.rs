@@ -41,12 +41,13 @@ fn needed_libraries(path: &Path) -> Option<Vec<String>> {
     offsets.into_iter().map(|offset| names.get(offset).ok().map(str::to_owned)).collect()
 }
 
-pub fn check(program: &OsStr) -> Result<(), Error> {
+/// Returns where the program is.
+pub fn check(program: &OsStr) -> Result<PathBuf, Error> {
     let program = locate(program)?;
     for library in needed_libraries(&program).unwrap_or_default() {
         if let Some(vendor) = undying_protocol::control::foreign_abi(&library) {
             return Err(Error::ForeignAbi { program, library, vendor });
         }
     }
-    Ok(())
+    Ok(program)
 }

@@ -31,3 +31,9 @@ pub fn duration(time: Duration) -> String {
 pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).to_string()
 }
+
+/// A path as it must be typed in a shell.
+pub fn quoted(path: &std::path::Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).unwrap_or_default().into_owned()
+}

@@ -24,14 +24,15 @@ pub struct Run {
     pub start: Position,
 }
 
-/// Stores the published records from `run.start` on, while `wanted` holds. Returns where they end.
+/// Stores the published records from `run.start` up to `limit`, while `wanted` holds. Returns where they end.
 pub fn store(
     file: &mut sealed::Writer,
     host: &Arc<Host>,
     mut run: Run,
+    limit: Position,
     mut wanted: impl FnMut(Record) -> bool,
 ) -> io::Result<Position> {
-    let mut reader = Reader::new(host.clone(), run.owner, run.stream);
+    let mut reader = Reader::new(host.clone(), run.owner, run.stream).up_to(limit);
     let mut bytes = Vec::new();
     loop {
         let end = run.start.plus(bytes.len());

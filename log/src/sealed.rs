@@ -43,6 +43,8 @@ pub enum Fault {
     Missing,
     #[error("is not {0} of Undying's")]
     Foreign(&'static str),
+    #[error("belongs to another job, or another rank")]
+    OfAnotherJob,
     #[error("has format version {found}, newer than this Undying's {known}")]
     Newer { found: u32, known: u32 },
     #[error("is damaged: it is cut short after offset {0}")]

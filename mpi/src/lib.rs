@@ -9,6 +9,7 @@ mod arguments;
 mod call;
 mod callback;
 mod calls;
+mod checkpoint;
 mod entry;
 mod interpose;
 mod predefined;

@@ -15,6 +15,7 @@ use crate::calls::info::Info;
 use crate::calls::lifecycle::Lifecycle;
 use crate::calls::operation::UserFunction;
 use crate::calls::type_constructor::Recipe;
+use crate::checkpoint::Protected;
 use crate::predefined;
 use crate::table::{Kind, Table};
 
@@ -34,6 +35,7 @@ pub struct State {
     pub send_buffer: Option<Attachment>,
     pub error_codes: ErrorCodes,
     pub lifecycle: Lifecycle,
+    pub protected: Protected,
 }
 
 pub struct CommEntry {
@@ -104,6 +106,7 @@ impl State {
             send_buffer: None,
             error_codes: ErrorCodes::default(),
             lifecycle: Lifecycle::default(),
+            protected: Protected::default(),
         });
         for (handle, name, layout) in predefined::datatypes() {
             let definition =

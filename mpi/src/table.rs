@@ -3,6 +3,8 @@
 //! A handle's top two bits say whether it is null, predefined or made by the program, and the next
 //! four give its kind, so that a handle of one kind is never taken for another.
 
+use std::collections::BTreeSet;
+
 use slab::Slab;
 use undying_runtime::{Error, ErrorClass, Result};
 
@@ -75,6 +77,8 @@ pub struct Table<T> {
     kind: Kind,
     predefined: Vec<Option<(i32, T)>>,
     made: Slab<T>,
+    /// The slots whose objects were made in the prologue, and so outlast a checkpoint.
+    early: BTreeSet<usize>,
 }
 
 /// The low bits number the predefined handles; the top bit sets the pair datatypes apart.
@@ -85,7 +89,7 @@ fn predefined_slot(raw: i32) -> usize {
 
 impl<T> Table<T> {
     pub fn new(kind: Kind) -> Table<T> {
-        Table { kind, predefined: Vec::new(), made: Slab::new() }
+        Table { kind, predefined: Vec::new(), made: Slab::new(), early: BTreeSet::new() }
     }
 
     pub fn define(&mut self, raw: i32, object: T) {
@@ -150,7 +154,22 @@ impl<T> Table<T> {
     }
 
     pub fn remove(&mut self, handle: Handle) -> Result<T> {
-        Ok(self.made.remove(self.check_removable(handle)?))
+        let index = self.check_removable(handle)?;
+        self.early.remove(&index);
+        Ok(self.made.remove(index))
+    }
+
+    pub fn end_prologue(&mut self) {
+        self.early = self.made.iter().map(|(index, _)| index).collect();
+    }
+
+    /// What this table holds, if one of them was made after the prologue.
+    pub fn late_handle(&self) -> Option<&'static str> {
+        (self.made.len() > self.early.len()).then_some(self.kind.noun)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.predefined.iter().flatten().map(|(_, object)| object).chain(self.made())
     }
 
     pub fn made(&self) -> impl Iterator<Item = &T> {

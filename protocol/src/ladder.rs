@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// How often a job may start again from `main`.
+/// How often a job may be restarted without committing a line.
 pub const JOB_RESTARTS: u32 = 3;
 const OUT_OF_MEMORY_KILLS: u32 = 3;
 
@@ -10,9 +10,11 @@ const OUT_OF_MEMORY_KILLS: u32 = 3;
 pub enum Rung {
     /// The rank alone, from its parked fork.
     Snapshot,
+    /// The rank alone, from its newest checkpoint.
+    Checkpoint,
     /// The rank alone, from `main`.
     Start,
-    /// Every rank, from `main`.
+    /// Every rank, from the last committed line or from `main`.
     Job,
     /// The job stops.
     None,
@@ -23,6 +25,8 @@ pub enum Rung {
 pub struct Situation {
     /// It has a parked snapshot, and the log still holds all that the snapshot needs.
     pub snapshot_usable: bool,
+    /// Likewise for a checkpoint.
+    pub checkpoint_usable: bool,
     /// The log still holds everything since its start.
     pub start_usable: bool,
     /// Since its newest recovery point it has done something that a replay cannot repeat.
@@ -34,6 +38,7 @@ pub struct Situation {
 pub fn first_sound_rung(situation: Situation) -> Rung {
     match situation {
         Situation { unreplayable: false, snapshot_usable: true, .. } => Rung::Snapshot,
+        Situation { unreplayable: false, checkpoint_usable: true, .. } => Rung::Checkpoint,
         Situation { unreplayable: false, start_usable: true, .. } => Rung::Start,
         Situation { job_restarts: ..JOB_RESTARTS, .. } => Rung::Job,
         _ => Rung::None,
@@ -112,6 +117,8 @@ mod tests {
         let best = Situation { snapshot_usable: true, start_usable: true, ..Default::default() };
         assert_eq!(first_sound_rung(best), Rung::Snapshot);
         assert_eq!(first_sound_rung(Situation { snapshot_usable: false, ..best }), Rung::Start);
+        let saved = Situation { snapshot_usable: false, checkpoint_usable: true, ..best };
+        assert_eq!(first_sound_rung(saved), Rung::Checkpoint);
         assert_eq!(first_sound_rung(Situation { unreplayable: true, ..best }), Rung::Job);
         assert_eq!(first_sound_rung(Situation::default()), Rung::Job);
         let spent = Situation { job_restarts: JOB_RESTARTS, ..Default::default() };

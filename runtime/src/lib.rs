@@ -24,4 +24,4 @@ pub use group::{Group, Likeness};
 pub use objects::Objects;
 pub use operation::{Operation, Predefined};
 pub use request::{Outcome, Status};
-pub use world::World;
+pub use world::{Checkpoints, World};

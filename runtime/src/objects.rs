@@ -23,6 +23,18 @@ pub struct Objects {
 unsafe impl Send for Objects {}
 
 impl Objects {
+    pub(crate) fn has_active_requests(&self) -> bool {
+        self.requests.iter().any(|(_, request)| request.is_active())
+    }
+
+    pub(crate) fn end_prologue(&mut self) {
+        self.requests.iter_mut().for_each(|(_, request)| request.early = true);
+    }
+
+    pub(crate) fn has_late_requests(&self) -> bool {
+        self.requests.iter().any(|(_, request)| !request.early)
+    }
+
     /// Advances the nonblocking collectives, and says whether any moved.
     #[inline]
     pub fn progress(&mut self, endpoint: &mut Endpoint) -> bool {

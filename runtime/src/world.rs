@@ -1,8 +1,14 @@
 //! Messages between the ranks of a job, for programs written in Rust.
 
+use std::io;
+use std::marker::PhantomData;
+
+use bincode::Options;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use undying_protocol::{Class, Context, Envelope, Pattern, Rank, Tag};
 
-use crate::session::{self, Destination, InitError};
+use crate::session::{self, CheckpointError, Destination, InitError};
 
 /// No communicator has this context.
 const CONTEXT: Context = Context(u64::MAX - 1);
@@ -45,8 +51,35 @@ impl World {
         }
     }
 
+    /// Keeps the inputs of the prologue from the start. Call it right after joining.
+    pub fn checkpoints<T>(&self) -> Checkpoints<T> {
+        session::enter().keep_prologue();
+        Checkpoints(PhantomData)
+    }
+
     /// Waits for every rank to do the same. A rank that exits without this fails the job.
     pub fn leave(self) {
         session::finalize();
+    }
+}
+
+/// Durable checkpoints of a rank's state, a `T`.
+pub struct Checkpoints<T>(PhantomData<T>);
+
+impl<T: Serialize + DeserializeOwned> Checkpoints<T> {
+    /// Ends the prologue. Gives the saved state, if this process is to go on from a checkpoint.
+    pub fn restore(&self) -> Result<Option<T>, CheckpointError> {
+        let Some(mut restored) = session::enter().end_prologue()? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        restored.read_item(|_, piece| bytes.extend_from_slice(piece));
+        let encoding = bincode::options().with_limit(bytes.len() as u64);
+        Ok(Some(encoding.deserialize(&bytes).map_err(io::Error::other)?))
+    }
+
+    /// Saves `state`. It is local to the rank: there is no barrier.
+    pub fn save(&self, state: &T) -> Result<(), CheckpointError> {
+        let bytes = bincode::options().serialize(state).map_err(io::Error::other)?;
+        io::Write::flush(&mut io::stdout())?;
+        session::enter().checkpoint(Vec::new(), &[("state", &bytes)])
     }
 }

@@ -11,7 +11,7 @@ use undying_protocol::Rank;
 
 use super::{Job, Phase};
 use crate::Error;
-use crate::words::say;
+use crate::words::{self, say};
 
 /// The exit code of a job whose output changed when it was restarted.
 const OUTPUT_CHANGED: u8 = 75;
@@ -119,7 +119,20 @@ impl Job {
         (wrapper.is_none() || Instant::now() >= ending.deadline).then_some(ending.code)
     }
 
+    /// A job that did not succeed keeps its directory, and can go on from its last line.
+    fn close_job_dir(&mut self, succeeded: bool) {
+        self.job_dir.keep = !succeeded;
+        if succeeded {
+            return self.end_commit(true);
+        }
+        self.settle_lines();
+        if !self.job_dir.store.committed().is_empty() {
+            say(format!("to go on from the last checkpoints: undying resume {}", words::quoted(&self.job_dir.path)));
+        }
+    }
+
     pub(super) fn conclude(mut self, outcome: Result<u8, Error>) -> Result<u8, Error> {
+        self.close_job_dir(matches!(outcome, Ok(0)));
         let code = match outcome.and_then(|code| self.flush_output(code == 0).map(|()| code)) {
             Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::BrokenPipe => {
                 return Ok(BROKEN_PIPE);

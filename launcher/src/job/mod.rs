@@ -1,11 +1,15 @@
 //! A running job, as one event loop. Its parts are the files beside this one.
 
+mod commit;
 mod daemons;
 mod deaths;
 mod ending;
 mod injection;
+mod lines;
 mod recovery;
 mod reports;
+mod restart;
+mod resume;
 mod setup;
 mod stdio;
 
@@ -18,7 +22,7 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use mio::{Events, Poll, Token};
+use mio::{Events, Poll, Token, Waker};
 use undying_log::Host;
 use undying_os::process;
 use undying_protocol::control::{Marks, Signed};
@@ -28,6 +32,8 @@ use undying_tether::Reports;
 
 use self::daemons::Daemon;
 use self::ending::Ending;
+use self::lines::{Lines, Taken};
+pub use self::resume::resume;
 use crate::error::During;
 use crate::faults::Plan;
 use crate::job_dir::JobDir;
@@ -45,8 +51,12 @@ fn output_token(rank: Rank) -> Token {
 /// Runs a job to its end, and returns its exit code. A process runs one job at a time: it adopts
 /// every orphan below it, and kills them all at the end.
 pub fn run(spec: JobSpec) -> Result<u8, Error> {
-    let mut job = Job::new(spec)?;
-    let outcome = job.serve();
+    let mut job = Job::new(spec, None)?;
+    let outcome = job.start_all().and_then(|()| job.serve());
+    finish(job, outcome)
+}
+
+fn finish(job: Job, outcome: Result<u8, Error>) -> Result<u8, Error> {
     process::kill_descendants();
     job.conclude(outcome)
 }
@@ -81,6 +91,13 @@ struct Life {
     phase: Phase,
     wrapper: Option<Wrapper>,
     snapshot: Option<Snapshot>,
+    checkpoint: Option<Arc<Taken>>,
+    /// That checkpoint is in no line yet.
+    awaits_line: bool,
+    /// The current incarnation is replaying its prologue, on its way to that checkpoint.
+    jumping: bool,
+    /// Even with the whole log, a replay from `main` would not come out the same.
+    start_is_unsound: bool,
     /// Where its streams stood at `MPI_Init`, once any incarnation has got there.
     joined_at: Option<Marks>,
     /// The current incarnation started from `main`, and is not back at `MPI_Init` yet.
@@ -102,9 +119,10 @@ struct Member {
 }
 
 struct Job {
-    host: Host,
+    host: Arc<Host>,
     members: Vec<Member>,
     poll: Poll,
+    waker: Arc<Waker>,
     reports: Reports,
     /// Reports that were read but not handled yet.
     backlog: VecDeque<Signed>,
@@ -117,6 +135,10 @@ struct Job {
     spill: File,
     _lifeline: OwnedFd,
     job_dir: JobDir,
+    lines: Lines,
+    /// The line that this run of the job began at, and whether `undying resume` began it.
+    began_at: Option<u64>,
+    resumed: bool,
     /// The signal that asked the launcher to stop, or 0.
     stop_signal: Arc<AtomicI32>,
     started: Instant,
@@ -144,7 +166,6 @@ impl Job {
     }
 
     fn serve(&mut self) -> Result<u8, Error> {
-        self.start_all()?;
         let mut events = Events::with_capacity(256);
         loop {
             if let Some(code) = self.exit_code() {
@@ -176,6 +197,7 @@ impl Job {
         self.input.feed().during("pass on standard input")?;
         self.handle_reports()?;
         self.reap_children()?;
+        self.advance_lines();
         self.check_stubs()
     }
 

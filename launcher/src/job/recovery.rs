@@ -7,13 +7,12 @@ use undying_log::{Seat, Start};
 use undying_os::process;
 use undying_protocol::Rank;
 use undying_protocol::control::{Marks, Report};
-use undying_protocol::ladder::{self, JOB_RESTARTS, Rung, Situation};
+use undying_protocol::ladder::{self, Rung, Situation};
 use undying_protocol::ledger::Ledger;
 use undying_tether::VARIABLE;
 
-use super::{Job, Life, Phase};
+use super::{Job, Phase};
 use crate::Error;
-use crate::error::During;
 use crate::words::{self, say};
 
 impl Job {
@@ -46,11 +45,16 @@ impl Job {
         }
         self.ring_all();
 
-        let snapshot_usable =
-            self.life(rank).snapshot.is_some() && self.host.hold_for_snapshot(rank);
+        let life = &self.members[rank.index()].life;
+        // Each hold replaces the one before it, so a rung is tried only if those above it fail.
+        let snapshot_usable = life.snapshot.is_some() && self.host.hold_for_snapshot(rank);
+        let checkpoint = life.checkpoint.as_ref().filter(|_| !snapshot_usable);
+        let checkpoint_usable = checkpoint.is_some_and(|taken| self.host.hold_for(rank, &taken.checkpoint.recovery_point()));
+        let may_start = !(snapshot_usable || checkpoint_usable || life.start_is_unsound);
         let situation = Situation {
             snapshot_usable,
-            start_usable: !snapshot_usable && self.host.hold_for_start(rank),
+            checkpoint_usable,
+            start_usable: may_start && self.host.hold_for_start(rank),
             unreplayable: self.host.board(rank).unreplayable.load(SeqCst),
             job_restarts: self.restarts,
         };
@@ -68,14 +72,26 @@ impl Job {
                 self.seek_streams(rank, marks)?;
                 self.order_start(rank, pid);
             }
+            Rung::Checkpoint => {
+                let taken = self.life(rank).checkpoint.as_ref().expect("it is usable");
+                announce(&format!("its checkpoint {}", taken.checkpoint.number));
+                self.prepare_jump(rank)?;
+                self.start_from_main(rank);
+            }
             Rung::Start => {
                 announce("the start");
-                self.start_from_main(rank)?;
+                let life = self.life(rank);
+                life.rejoining = life.joined_at.is_some();
+                match life.rejoining {
+                    true => self.seek_streams(rank, Marks::default())?,
+                    false => self.rerun_streams(rank)?,
+                }
+                self.start_from_main(rank);
             }
             Rung::Job | Rung::None => {
                 let why = match situation.unreplayable {
                     true => "it had done something that cannot be replayed",
-                    false => "it has no snapshot that the log still reaches back to",
+                    false => "it has no snapshot or checkpoint that the log still reaches back to",
                 };
                 self.must_restart = Some(format!(
                     "{}, and {why}",
@@ -86,18 +102,22 @@ impl Job {
         Ok(())
     }
 
-    fn start_from_main(&mut self, rank: Rank) -> Result<(), Error> {
-        self.discard_snapshot(rank);
+    /// Has the next incarnation replay its prologue, and then jump to its newest checkpoint.
+    pub(super) fn prepare_jump(&mut self, rank: Rank) -> Result<(), Error> {
         let life = self.life(rank);
-        life.rejoining = life.joined_at.is_some();
-        let starter = life.wrapper.as_ref().map_or(0, |wrapper| wrapper.stub);
-        match life.rejoining {
-            true => self.seek_streams(rank, Marks::default())?,
-            false => self.rerun_streams(rank)?,
-        }
+        // A process that has jumped does not write the journal that one from `main` would read.
+        (life.rejoining, life.jumping, life.start_is_unsound) = (true, true, true);
+        let serial = life.checkpoint.as_ref().expect("the caller chose it").serial;
+        self.host.orders(rank).checkpoint.store(serial, SeqCst);
+        self.host.board(rank).jumping.store(true, SeqCst);
+        self.seek_streams(rank, Marks::default())
+    }
+
+    fn start_from_main(&mut self, rank: Rank) {
+        self.discard_snapshot(rank);
+        let starter = self.life(rank).wrapper.as_ref().map_or(0, |wrapper| wrapper.stub);
         self.host.board(rank).set_seat(Seat::Open);
         self.order_start(rank, starter);
-        Ok(())
     }
 
     /// Starts the user's command again, wrapper and all.
@@ -139,51 +159,5 @@ impl Job {
             signed.rank != rank || matches!(signed.report, Report::DaemonReady { .. })
         });
         Ok(())
-    }
-
-    /// Rung 4: every rank goes back to `main`, and the files to what they were.
-    pub(super) fn restart_job_if_needed(&mut self) -> Result<(), Error> {
-        let Some(reason) = self.must_restart.clone().filter(|_| self.ending.is_none()) else {
-            return Ok(());
-        };
-        process::kill_descendants();
-        self.read_reports()?;
-        self.backlog.clear();
-        if ladder::first_sound_rung(Situation { job_restarts: self.restarts, ..Default::default() })
-            == Rung::None
-        {
-            self.fail(
-                None,
-                1,
-                format!("{reason}; the job has been restarted {JOB_RESTARTS} times, and stops"),
-            );
-            return Ok(());
-        }
-        let rollback = match undying_undo::roll_back(&self.job_dir.path) {
-            Ok(rollback) => rollback,
-            Err(error) => {
-                self.fail(
-                    None,
-                    1,
-                    format!("{reason}; the job cannot be restarted, because {error}"),
-                );
-                return Ok(());
-            }
-        };
-        self.restarts += 1;
-        say(format!("{reason}; restarting the whole job ({} of {JOB_RESTARTS})", self.restarts));
-        if let Some(displaced) = rollback.displaced {
-            say(format!("the files that the job had written are kept in {}", displaced.display()));
-        }
-        if rollback.had_children {
-            self.notice("processes that the ranks had started will run again".into());
-        }
-        for rank in self.host.ranks() {
-            *self.life(rank) = Life::default();
-            self.rerun_streams(rank)?;
-        }
-        self.host.erase().and_then(|()| self.spill.set_len(0)).during("empty the log")?;
-        (self.must_restart, self.late_failure) = (None, None);
-        self.start_all()
     }
 }

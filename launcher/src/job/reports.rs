@@ -112,7 +112,23 @@ impl Job {
                 let new =
                     process::is_alive(pid).then(|| Snapshot { pid, marks, taken: Instant::now() });
                 self.discard_snapshot(rank);
-                self.life(rank).snapshot = new;
+                let unreplayable = self.host.board(rank).unreplayable.load(SeqCst);
+                let life = self.life(rank);
+                life.snapshot = new;
+                if unreplayable {
+                    // Older recovery points would have to repeat it.
+                    (life.checkpoint, life.awaits_line, life.start_is_unsound) = (None, false, true);
+                }
+                self.answer(rank, marks);
+            }
+            Report::Checkpointed { takes_snapshots, replayable } => {
+                self.checkpointed(rank, takes_snapshots, replayable)?;
+                // Cutting now, before the rank goes on, keeps its part of the line small.
+                self.advance_lines();
+                self.answer(rank, marks);
+            }
+            Report::Jumped => {
+                self.jump_streams(rank)?;
                 self.answer(rank, marks);
             }
             Report::Notice(text) => self.notice(text),
@@ -123,7 +139,7 @@ impl Job {
     fn joined(&mut self, rank: Rank, marks: Marks) -> Result<(), Error> {
         let life = self.life(rank);
         let first = *life.joined_at.get_or_insert(marks);
-        if std::mem::take(&mut life.rejoining) {
+        if std::mem::take(&mut life.rejoining) && !life.jumping {
             self.seek_streams(rank, first)?;
         }
         self.host.board(rank).self_inflicted.store(false, SeqCst);

@@ -15,13 +15,16 @@ use rustix::fs::{MemfdFlags, Mode};
 use rustix::pipe::PipeFlags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use undying_checkpoint::store::Manifest;
 use undying_log::{Descriptors, Host};
 use undying_os::{machine, process};
 use undying_protocol::control::{self, Launch, OnDivergence, Settings};
 use undying_protocol::{Incarnation, Rank};
 use undying_tether::Reports;
 
+use super::commit::Programs;
 use super::daemons::Daemon;
+use super::lines::Lines;
 use super::{Job, LOOK, Member, output_token};
 use crate::error::During;
 use crate::faults::Plan;
@@ -32,8 +35,8 @@ use crate::{Error, JobSpec, program};
 /// The bounds on the default of `--log-memory`.
 const LEAST_LOG_MEMORY: u64 = 8 << 20;
 const MOST_LOG_MEMORY: u64 = 1 << 30;
-/// How long a signal waits for the loop, which a full standard output may block.
-const STOP_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a signal waits for the loop, which a full standard output or a slow disk may block.
+const STOP_PATIENCE: Duration = Duration::from_secs(8);
 
 pub(super) fn watch(poll: &Poll, descriptor: RawFd, token: Token) -> io::Result<()> {
     poll.registry().register(&mut SourceFd(&descriptor), token, Interest::READABLE)
@@ -66,7 +69,22 @@ fn catch_signals(waker: Arc<Waker>) -> io::Result<Arc<AtomicI32>> {
     Ok(stop_signal)
 }
 
-fn settings(spec: &JobSpec, secret: [u8; 32], job_dir: PathBuf, scratch: PathBuf) -> Settings {
+fn manifest(spec: &JobSpec) -> io::Result<Manifest> {
+    Ok(Manifest {
+        ranks: spec.ranks,
+        program: spec.program.clone(),
+        arguments: spec.arguments.clone(),
+        directory: std::env::current_dir()?.into(),
+        preloaded: spec.toolkit.is_some(),
+        named: spec.job_dir.is_some(),
+        transport: spec.transport,
+        on_divergence: spec.on_divergence,
+        started_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
+        finished: false,
+    })
+}
+
+fn settings(spec: &JobSpec, secret: [u8; 32], job_dir: &JobDir, scratch: PathBuf) -> Settings {
     let ranks = u64::from(spec.ranks);
     let free_disk =
         || rustix::fs::statvfs(&scratch).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
@@ -77,13 +95,13 @@ fn settings(spec: &JobSpec, secret: [u8; 32], job_dir: PathBuf, scratch: PathBuf
         transport: spec.transport,
         on_divergence: spec.on_divergence,
         secret,
-        started_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
+        started_ns: job_dir.manifest.started_ns,
         log_memory: spec.log_memory.unwrap_or_else(memory_share),
         log_disk: spec.log_disk.unwrap_or_else(|| free_disk() / 2 / ranks),
         cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
         record: false,
         solo: false,
-        job_dir,
+        job_dir: job_dir.path.clone(),
         scratch,
     }
 }
@@ -144,8 +162,9 @@ impl Member {
 }
 
 impl Job {
-    pub(super) fn new(spec: JobSpec) -> Result<Job, Error> {
-        program::check(&spec.program)?;
+    /// `resumed` is the directory of a job that has run before.
+    pub(super) fn new(spec: JobSpec, resumed: Option<JobDir>) -> Result<Job, Error> {
+        let programs = Programs::new(&program::check(&spec.program)?);
         if let Some(fault) = spec.faults.iter().find(|fault| fault.rank >= spec.ranks) {
             return Err(Error::NoSuchRank { rank: fault.rank, ranks: spec.ranks });
         }
@@ -157,12 +176,15 @@ impl Job {
             format!("use {scratch:?} for scratch files; name a directory with --scratch");
         let scratch = std::path::absolute(scratch).during(&using_scratch)?;
         let spill = tempfile::tempfile_in(&scratch).and_then(private).during(&using_scratch)?;
-        let mut random = [0; 36];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
-            .during("make the job's secret")?;
-        let (secret, id) = random.split_first_chunk().expect("long enough");
-        let id: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
-        let job_dir = JobDir::open(spec.job_dir.as_deref(), &id, &scratch)?;
+        let mut secret = [0; 32];
+        rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty()).during("make the job's secret")?;
+        let job_dir = match resumed {
+            Some(job_dir) => job_dir,
+            None => {
+                let manifest = manifest(&spec).during("find the working directory")?;
+                JobDir::create(spec.job_dir.as_deref(), &scratch, manifest)?
+            }
+        };
 
         let making_pipes = format!("make the pipes of {} ranks", spec.ranks);
         let reports = streams::open_pipe().during(&making_pipes)?;
@@ -173,8 +195,10 @@ impl Job {
             lifeline: lifeline.as_raw_fd(),
             spill: spill.as_raw_fd(),
         };
-        let (host, memory) =
-            Host::create(settings(&spec, *secret, job_dir.path.clone(), scratch), descriptors)?;
+        let (mut host, memory) =
+            Host::create(settings(&spec, secret, &job_dir, scratch), descriptors)?;
+
+        host.on_loss = |reason| std::panic::resume_unwind(Box::new(reason.to_owned()));
 
         let poll = Poll::new().during(&making_pipes)?;
         watch(&poll, reports.as_raw_fd(), LOOK).during(&making_pipes)?;
@@ -184,9 +208,10 @@ impl Job {
         let members = host.ranks().map(|rank| Member::new(rank, &host, &poll, &input));
         Ok(Job {
             members: members.collect::<io::Result<_>>().during(&making_pipes)?,
-            stop_signal: catch_signals(waker).during("catch signals")?,
-            host,
+            stop_signal: catch_signals(waker.clone()).during("catch signals")?,
+            host: Arc::new(host),
             poll,
+            waker,
             reports: Reports(reports),
             backlog: Default::default(),
             input,
@@ -197,6 +222,9 @@ impl Job {
             spill,
             _lifeline: lifeline,
             job_dir,
+            lines: Lines::new(programs),
+            began_at: None,
+            resumed: false,
             started: Instant::now(),
             notices: Default::default(),
             out_of_memory_kills: machine::out_of_memory_kills(),

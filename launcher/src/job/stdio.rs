@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
+use undying_checkpoint::store::Streams;
 use undying_protocol::control::{Marks, OnDivergence};
 use undying_protocol::{Divergence, Rank};
 
@@ -113,10 +114,30 @@ impl Job {
         member.stdout.transcript.seek(marks.stdout);
         member.stderr.transcript.seek(marks.stderr);
         // A wrapper that runs again may say something else, and nobody needs to hear it twice.
-        if member.life.rejoining {
+        if member.life.rejoining || member.life.jumping {
             member.stdout.transcript.mute();
             member.stderr.transcript.mute();
         }
+        if rank == Rank(0) { self.input.seek(marks.stdin).during(REPLAYING_INPUT) } else { Ok(()) }
+    }
+
+    /// What a checkpoint keeps of the rank's streams.
+    pub(super) fn streams(&mut self, rank: Rank) -> Result<Streams, Error> {
+        let marks = self.marks(rank)?;
+        let member = self.member(rank);
+        let partial_lines = [&mut member.stdout, &mut member.stderr].map(|output| output.transcript.current_line());
+        Ok(Streams { marks, partial_lines })
+    }
+
+    /// Moves a rank that has replayed its prologue to where its checkpoint stood.
+    pub(super) fn jump_streams(&mut self, rank: Rank) -> Result<(), Error> {
+        self.forward_output(rank)?;
+        let member = self.member(rank);
+        member.life.jumping = false;
+        let taken = member.life.checkpoint.clone().expect("it has just jumped there");
+        let Streams { marks, partial_lines: [stdout, stderr] } = &taken.streams;
+        member.stdout.transcript.jump(marks.stdout, stdout);
+        member.stderr.transcript.jump(marks.stderr, stderr);
         if rank == Rank(0) { self.input.seek(marks.stdin).during(REPLAYING_INPUT) } else { Ok(()) }
     }
 

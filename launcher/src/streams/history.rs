@@ -9,6 +9,8 @@ const IN_MEMORY: usize = 1 << 20;
 
 pub struct History {
     file: SpooledTempFile,
+    /// The stream's position at the file's start. A resumed job has nothing of what came before.
+    base: u64,
     length: u64,
     /// How much is really in the file. It falls behind `length` when there is no room.
     kept: u64,
@@ -18,7 +20,7 @@ pub struct History {
 impl History {
     pub fn new(scratch: &Path, limit: u64) -> History {
         let file = tempfile::spooled_tempfile_in(IN_MEMORY, scratch);
-        History { file, length: 0, kept: 0, limit: limit.max(IN_MEMORY as u64) }
+        History { file, base: 0, length: 0, kept: 0, limit: limit.max(IN_MEMORY as u64) }
     }
 
     pub fn length(&self) -> u64 {
@@ -32,10 +34,10 @@ impl History {
     pub fn append(&mut self, bytes: &[u8]) {
         let end = self.length + bytes.len() as u64;
         if self.is_whole()
-            && end <= self.limit
+            && end - self.base <= self.limit
             && self
                 .file
-                .seek(SeekFrom::Start(self.kept))
+                .seek(SeekFrom::Start(self.kept - self.base))
                 .and_then(|_| self.file.write_all(bytes))
                 .is_ok()
         {
@@ -44,17 +46,25 @@ impl History {
         self.length = end;
     }
 
+    /// Makes the history end at `length`. If that is outside it, it begins anew there.
     pub fn truncate(&mut self, length: u64) {
-        self.length = self.length.min(length);
-        self.kept = self.kept.min(length);
+        if !(self.base..=self.length).contains(&length) {
+            (self.base, self.kept) = (length, length);
+        }
+        (self.length, self.kept) = (length, self.kept.min(length));
+    }
+
+    pub fn base(&self) -> u64 {
+        self.base
     }
 
     /// Up to `size` bytes from `offset`; fewer if they were not kept.
     pub fn read(&mut self, offset: u64, size: usize) -> Vec<u8> {
+        let Some(place) = offset.checked_sub(self.base) else { return Vec::new() };
         let mut bytes = vec![0; self.kept.saturating_sub(offset).min(size as u64) as usize];
         if self
             .file
-            .seek(SeekFrom::Start(offset))
+            .seek(SeekFrom::Start(place))
             .and_then(|_| self.file.read_exact(&mut bytes))
             .is_err()
         {

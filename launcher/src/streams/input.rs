@@ -19,6 +19,8 @@ use undying_protocol::control::Settings;
 use super::history::History;
 
 const CHUNK: usize = 64 << 10;
+/// A line stores this much standard input at most. A job with more is resumed with the same input.
+const MOST_STORED: u64 = 16 << 20;
 
 pub struct Input {
     /// The reading end, which the launcher keeps in order to measure and empty the pipe.
@@ -29,6 +31,10 @@ pub struct Input {
     token: Token,
     chunks: Receiver<Vec<u8>>,
     history: History,
+    /// The history holds all the input that there is.
+    complete: bool,
+    /// How much of the launcher's input the history already holds, from before the job was resumed.
+    known: usize,
     /// How much of the input has gone into the pipe, and what is to go next.
     fed: u64,
     next: Vec<u8>,
@@ -78,16 +84,50 @@ impl Input {
             token,
             chunks,
             history: History::new(&settings.scratch, u64::MAX),
+            complete: false,
+            known: 0,
             fed: 0,
             next: Vec::new(),
         };
-        input.seek(0)?;
+        input.open_writer()?;
         Ok(input)
+    }
+
+    /// What a line keeps of the input, and whether that is all of it.
+    pub fn so_far(&mut self) -> (Vec<u8>, bool) {
+        let length = self.history.length();
+        let bytes = if length <= MOST_STORED { self.history.read(0, length as usize) } else { Vec::new() };
+        let complete = self.complete && bytes.len() as u64 == length;
+        (bytes, complete)
+    }
+
+    /// Starts with what a line kept. Nothing may have been fed yet.
+    pub fn preload(&mut self, bytes: &[u8], complete: bool) {
+        self.history.append(bytes);
+        (self.known, self.complete) = (bytes.len(), complete);
+    }
+
+    /// Adds to the history what the launcher's input has for it. False if that is nothing.
+    fn fetch(&mut self) -> bool {
+        match self.chunks.try_recv() {
+            _ if self.complete => false,
+            Ok(mut chunk) => {
+                self.known -= chunk.drain(..self.known.min(chunk.len())).len();
+                let unfed = self.fed.checked_sub(self.history.length()).and_then(|skipped| chunk.get(skipped as usize..));
+                self.next = unfed.unwrap_or_default().to_vec();
+                self.history.append(&chunk);
+                true
+            }
+            Err(error) => {
+                self.complete = error == TryRecvError::Disconnected;
+                false
+            }
+        }
     }
 
     /// Fills the pipe.
     pub fn feed(&mut self) -> io::Result<()> {
-        while let Some(writer) = &mut self.writer {
+        while self.writer.is_some() {
             if self.next.is_empty() && self.fed < self.history.length() {
                 self.next = self.history.read(self.fed, CHUNK);
                 if self.next.is_empty() {
@@ -96,17 +136,11 @@ impl Input {
                     ));
                 }
             }
-            if self.next.is_empty() {
-                match self.chunks.try_recv() {
-                    Ok(chunk) => self.next = chunk,
-                    Err(TryRecvError::Empty) => break,
-                    Err(TryRecvError::Disconnected) => {
-                        self.writer = None;
-                        break;
-                    }
-                }
-                self.history.append(&self.next);
+            if self.next.is_empty() && !self.fetch() {
+                self.writer.take_if(|_| self.complete);
+                break;
             }
+            let Some(writer) = self.writer.as_mut().filter(|_| !self.next.is_empty()) else { continue };
             match writer.write(&self.next) {
                 Ok(written) => {
                     self.next.drain(..written);
@@ -128,6 +162,11 @@ impl Input {
     pub fn seek(&mut self, position: u64) -> io::Result<()> {
         self.pipe.read_exact(&mut vec![0; rustix::io::ioctl_fionread(&self.pipe)? as usize])?;
         (self.fed, self.next) = (position, Vec::new());
+        self.open_writer()?;
+        self.feed()
+    }
+
+    fn open_writer(&mut self) -> io::Result<()> {
         if self.writer.is_none() {
             let flags = OFlags::WRONLY | OFlags::NONBLOCK;
             let writer = descriptor::reopen(process::real_pid(), self.pipe.as_raw_fd(), flags)?;
@@ -138,6 +177,6 @@ impl Input {
             )?;
             self.writer = Some(writer.into());
         }
-        self.feed()
+        Ok(())
     }
 }

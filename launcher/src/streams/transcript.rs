@@ -1,11 +1,15 @@
 //! One output stream of one rank, across all its incarnations: what is new, and what is a repeat.
 
+use std::collections::VecDeque;
+
 use super::history::History;
 
 /// A longer line is released in pieces, between which other ranks' lines may come.
 const LONGEST_LINE: usize = 16 << 20;
 /// How much of a line is looked up and quoted when it differs.
 const LOOK_BACK: u64 = 64 << 10;
+/// How many released lines a rank may leave out after a jump, and still be recognised.
+const LOOK_AHEAD: usize = 8;
 const QUOTED: usize = 120;
 
 /// What to do when a replay writes something else.
@@ -32,6 +36,10 @@ pub struct Transcript {
     reached: u64,
     /// The end of the history, which is held back until its line is complete.
     held: Vec<u8>,
+    /// Released lines that are to come again after a jump. They are matched one by one, since a
+    /// program that has been restored may well say so.
+    expected: VecDeque<Vec<u8>>,
+    left_out: bool,
     /// Everything is dropped until the next seek.
     muted: bool,
     on_mismatch: OnMismatch,
@@ -44,7 +52,7 @@ fn quote(line: &[u8]) -> String {
 
 impl Transcript {
     pub fn new(history: History, on_mismatch: OnMismatch) -> Transcript {
-        Transcript { history, cursor: 0, reached: 0, held: Vec::new(), muted: false, on_mismatch }
+        Transcript { history, cursor: 0, reached: 0, held: Vec::new(), expected: VecDeque::new(), left_out: false, muted: false, on_mismatch }
     }
 
     pub fn position(&self) -> u64 {
@@ -63,8 +71,49 @@ impl Transcript {
     pub fn begin_rerun(&mut self) {
         self.history.truncate(self.history.length() - self.held.len() as u64);
         self.held.clear();
+        self.expected.drain(..).for_each(|line| self.history.append(&line));
         self.reached = 0;
         self.seek(0);
+    }
+
+    /// What has been written of the line that `position` is in.
+    fn line_before(&mut self, position: u64) -> Vec<u8> {
+        let start = position.saturating_sub(LOOK_BACK).max(self.history.base());
+        let before = self.history.read(start, (position - start) as usize);
+        before.rsplit(|&byte| byte == b'\n').next().unwrap_or_default().to_vec()
+    }
+
+    pub fn current_line(&mut self) -> Vec<u8> {
+        if self.cursor == self.history.length() { self.held.clone() } else { self.line_before(self.cursor) }
+    }
+
+    /// Continues at a checkpoint's `position`, where `partial` had been written of a line.
+    pub fn jump(&mut self, position: u64, partial: &[u8]) {
+        let line_start = position.saturating_sub(partial.len() as u64);
+        let (from, to) = (line_start.max(self.history.base()), self.history.length() - self.held.len() as u64);
+        let released = self.history.read(from, to.saturating_sub(from) as usize);
+        let lines = released.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::to_vec);
+        self.expected = lines.chain(self.expected.drain(..)).collect();
+        self.history.truncate(line_start);
+        self.held.clear();
+        self.reached = line_start;
+        self.seek(line_start);
+        self.extend(partial, &mut Vec::new());
+    }
+
+    fn release(&mut self, lines: &[u8], released: &mut Vec<u8>) {
+        if self.expected.is_empty() {
+            return released.extend_from_slice(lines);
+        }
+        for line in lines.split_inclusive(|&byte| byte == b'\n') {
+            match self.expected.iter().take(LOOK_AHEAD).position(|expected| expected == line) {
+                Some(index) => {
+                    self.left_out |= index > 0;
+                    self.expected.drain(..=index);
+                }
+                None => released.extend_from_slice(line),
+            }
+        }
     }
 
     /// Takes what the rank wrote, and adds the complete lines that are new to `released`.
@@ -78,13 +127,11 @@ impl Transcript {
         let Some(same) = logged.iter().zip(bytes).position(|(old, new)| old != new) else {
             self.cursor += repeated as u64;
             self.extend(&bytes[repeated..], released);
-            return None;
+            return std::mem::take(&mut self.left_out).then_some(Mismatch::Rerun);
         };
 
         let offset = self.cursor + same as u64;
-        let before =
-            self.history.read(offset.saturating_sub(LOOK_BACK), offset.min(LOOK_BACK) as usize);
-        let common = before.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+        let common = &self.line_before(offset)[..];
         let (line_start, new) = (offset - common.len() as u64, [common, &bytes[same..]].concat());
         let mismatch = match offset < self.reached {
             true => {
@@ -111,8 +158,8 @@ impl Transcript {
         self.reached = self.reached.max(self.cursor);
         let complete = new.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
         if complete > 0 {
-            released.append(&mut self.held);
-            released.extend_from_slice(&new[..complete]);
+            let lines = [&self.take_partial_line(), &new[..complete]].concat();
+            self.release(&lines, released);
         }
         self.held.extend_from_slice(&new[complete..]);
         if self.held.len() > LONGEST_LINE {
@@ -138,7 +185,7 @@ impl Transcript {
                 found: "the end of the run".into(),
             });
         }
-        (self.cursor < self.history.length()).then_some(Mismatch::Rerun)
+        (self.cursor < self.history.length() || !self.expected.is_empty()).then_some(Mismatch::Rerun)
     }
 }
 
@@ -196,6 +243,26 @@ mod tests {
         write(&mut stream, "a\nseed 1");
         stream.begin_rerun();
         assert_eq!(write(&mut stream, "a\nseed 2\n"), ("seed 2\n".into(), None));
+    }
+
+    #[test]
+    fn after_a_jump_only_new_lines_are_released() {
+        let mut stream = transcript(OnMismatch::Stop);
+        write(&mut stream, "set-up\nstep");
+        let (position, partial) = (stream.position(), stream.current_line());
+        write(&mut stream, " 1\nstep 2\nste");
+        stream.jump(position, &partial);
+        assert_eq!(write(&mut stream, " 1\nrestored\nstep 2\nstep 3\n"), ("restored\nstep 3\n".into(), None));
+        assert_eq!(stream.shortfall(), None);
+    }
+
+    #[test]
+    fn a_resumed_stream_starts_with_the_line_that_was_unfinished() {
+        let mut stream = transcript(OnMismatch::Stop);
+        stream.jump(1000, b"step");
+        assert_eq!(write(&mut stream, " 9\n"), ("step 9\n".into(), None));
+        stream.seek(1000);
+        assert_eq!(write(&mut stream, " 9\nend\n"), ("end\n".into(), None));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use undying_protocol::Context;
 
 use crate::Group;
@@ -17,7 +18,7 @@ pub(crate) enum Purpose {
     Partitioned,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Lineage(u64);
 
 impl Lineage {
@@ -58,7 +59,7 @@ impl Lineage {
 
 /// Tells apart calls that have the same lineage. Whoever takes part in one takes part in them all,
 /// so the counts agree.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Repeats(BTreeMap<Lineage, u64>);
 
 impl Repeats {

@@ -1,6 +1,7 @@
 //! Communicators: a group, or two that face each other, with a message space of their own.
 
 mod context;
+mod counters;
 mod derive;
 mod inter;
 

@@ -37,6 +37,8 @@ pub(crate) struct Request {
     activity: Activity,
     kind: Kind,
     owner: Owner,
+    /// Made in the prologue, so a process that goes on from a checkpoint has it too.
+    pub(crate) early: bool,
 }
 
 /// Changes only inside a call that the program made on this request, never in the background.
@@ -76,7 +78,7 @@ impl Request {
         )
     }
 
-    fn is_active(&self) -> bool {
+    pub(crate) fn is_active(&self) -> bool {
         !matches!(self.activity, Activity::Inactive)
     }
 }
@@ -107,7 +109,7 @@ impl Transfer {
 impl RequestId {
     #[inline]
     fn add(guard: &mut Guard, owner: Owner, kind: Kind, activity: Activity) -> RequestId {
-        RequestId(guard.objects.requests.insert(Request { activity, kind, owner }))
+        RequestId(guard.objects.requests.insert(Request { activity, kind, owner, early: false }))
     }
 
     /// A request for something that has already happened.

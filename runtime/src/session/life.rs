@@ -16,6 +16,7 @@ use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Class, Context, Divergence, Envelope, Pattern, Position, Rank, Tag};
 use undying_tether::Tether;
 
+use super::checkpoints::Prologue;
 use super::medium::SharedLog;
 use super::snapshots::Snapshots;
 use super::{Destination, Endpoint, Guard, Session, enter, stub};
@@ -33,6 +34,11 @@ pub(super) struct Life {
     /// Messages received before the recovery point that this incarnation began at.
     pub received_before: u64,
     pub snapshots: Option<Snapshots>,
+    pub prologue: Prologue,
+    pub prologue_is_unreplayable: bool,
+    /// How many checkpoints the program has asked for.
+    pub checkpoints: u64,
+    pub finalized: bool,
     pub scratch: Vec<u32>,
     pub notes: super::notes::Notes,
 }
@@ -115,7 +121,17 @@ fn join(tether: &'static Tether) -> SharedLog {
     undying_recorder::claim();
     tether.board().claimed.store(true, SeqCst);
     stub::leave_behind_if_wrapped(tether);
+    show_lines_as_they_come();
     SharedLog::new(&tether.host, tether.rank, Some(tether))
+}
+
+/// Standard output is a pipe, on which the C library would hold back whole kilobytes.
+fn show_lines_as_they_come() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: with no buffer of ours, glibc only changes the stream's mode.
+    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
 }
 
 /// A log that is only a channel: nothing recovers from it, so nothing is kept.
@@ -146,7 +162,7 @@ impl Session {
         let Some(tether) = endpoint.medium.tether else { return };
         tether
             .messages_replaying
-            .store(endpoint.is_replaying() && endpoint.medium.in_step, Relaxed);
+            .store(endpoint.is_replaying() && endpoint.is_bound_by_log() && endpoint.medium.in_step, Relaxed);
         if received_all && !endpoint.is_replaying() && !endpoint.medium.process_is_replaying() {
             self.end_recovery(tether);
         }
@@ -157,6 +173,7 @@ impl Session {
         self.endpoint.medium.recovering = false;
         tether.messages_replaying.store(false, Relaxed);
         tether.board().recovering.store(false, SeqCst);
+        tether.board().from_line.store(false, SeqCst);
         tether.report(Report::Recovered {
             messages: traffic.received,
             bytes: traffic.received_bytes,
@@ -189,7 +206,7 @@ impl Guard {
 pub fn finalize() {
     let mut session = enter();
     session.meet_to_finalize();
-    session.life.snapshots = None;
+    (session.life.snapshots, session.life.finalized) = (None, true);
     session.endpoint.check_nothing_is_missing();
     if session.endpoint.is_replaying() {
         let divergence = Divergence::new("MPI_Finalize", "more messages", "the end of the run");
@@ -214,6 +231,14 @@ pub fn abort(code: i32, reason: &str) -> ! {
     }
     eprintln!("undying: {reason}");
     process::exit_now(code)
+}
+
+/// Tells the user something, once per job however many ranks say it.
+pub fn notice(text: String) {
+    match undying_tether::get() {
+        Some(tether) => tether.notice(text),
+        None => eprintln!("undying: {text}"),
+    }
 }
 
 /// Seconds since some fixed moment. A replay gets the same readings.

@@ -1,5 +1,6 @@
 //! This process as a rank: its endpoint, the lock around it, and its life from `MPI_Init` on.
 
+mod checkpoints;
 mod destination;
 mod guard;
 mod life;
@@ -12,9 +13,10 @@ mod waiting;
 
 use std::ops::{Deref, DerefMut};
 
+pub use checkpoints::{CheckpointError, Restored};
 pub use destination::Destination;
 pub use guard::{Guard, enter};
-pub use life::{InitError, abort, finalize, init, on_load, rank_and_size, wtime};
+pub use life::{InitError, abort, finalize, init, notice, on_load, rank_and_size, wtime};
 pub use undying_protocol::endpoint::{Completion, Ticket, Want};
 pub use undying_protocol::matching::PendingId;
 

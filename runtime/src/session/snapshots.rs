@@ -41,6 +41,10 @@ impl Session {
         self.schedule_snapshot(tether, Cost { pause, private_bytes: 0, rewritten_bytes: 0 });
     }
 
+    pub(super) fn takes_snapshots(&self) -> bool {
+        self.life.snapshots.as_ref().is_some_and(|state| state.refusals == 0)
+    }
+
     /// True if a snapshot was taken. The caller may then be its woken copy.
     #[inline]
     pub(super) fn snapshot_if_wanted(&mut self) -> bool {
@@ -103,6 +107,7 @@ impl Session {
         let saved =
             undying_recorder::prepare_snapshot().map_err(|reason| Unfit::Other(reason.into()))?;
         point.needs.push((StreamId::Journal, saved.journal()));
+        let trims = self.may_trim();
         let incarnation = tether.board().started().incarnation;
         match undying_checkpoint::fork_detached()
             .map_err(|error| Unfit::Other(format!("fork: {error}")))?
@@ -112,7 +117,9 @@ impl Session {
                     .inspect_err(|_| process::kill(copy))?;
                 tether.ask(Report::Parked { pid: copy });
                 tether.board().unreplayable.store(false, SeqCst);
-                tether.host.publish_snapshot(tether.rank, &point);
+                if trims {
+                    tether.host.publish_snapshot(tether.rank, &point);
+                }
                 Ok(Taken::Parked)
             }
             Forked::Copy => {

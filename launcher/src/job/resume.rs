@@ -1,0 +1,91 @@
+//! `undying resume`: going on with a job whose every process is gone.
+
+use std::fs::File;
+use std::path::Path;
+
+use undying_checkpoint::store::Verified;
+use undying_log::sealed::Fault;
+
+use super::commit::checksum;
+use super::{Job, finish};
+use crate::error::During;
+use crate::job_dir::JobDir;
+use crate::words::say;
+use crate::{Error, JobSpec};
+
+/// The newest line that is whole.
+fn choose_line(job_dir: &JobDir) -> Result<Verified, Error> {
+    let mut generations = job_dir.store.committed();
+    let mut refusal = format!("{:?} has no committed line of checkpoints; --from-start runs the job again", job_dir.path);
+    while let Some(generation) = generations.pop() {
+        match job_dir.store.verify(generation, &job_dir.manifest) {
+            Ok(line) => return Ok(line),
+            // A newer Undying can use it, so it must not be dropped for an older line.
+            Err(error) if generations.is_empty() || matches!(error.fault, Fault::Newer { .. }) => {
+                refusal = error.to_string();
+                break;
+            }
+            Err(error) => say(format!("{error}; falling back to the line before")),
+        }
+    }
+    Err(Error::Resume(refusal))
+}
+
+fn check_programs(verified: &Verified) -> Result<(), Error> {
+    for (path, expected) in &verified.line.programs {
+        let found = File::open(path).and_then(|file| checksum(&file)).during(format!("resume: the program {path:?} is not readable"))?;
+        if found != *expected {
+            return Err(Error::Resume(format!("the program {path:?} has changed since the checkpoints were taken")));
+        }
+    }
+    Ok(())
+}
+
+/// Continues a job from its last committed line, and returns its exit code. Nothing is changed
+/// until everything has been checked. What the job's manifest says replaces that part of `options`.
+pub fn resume(path: &Path, from_start: bool, mut options: JobSpec) -> Result<u8, Error> {
+    let job_dir = JobDir::open(path)?;
+    let manifest = job_dir.manifest.clone();
+    if manifest.finished {
+        return Err(Error::Resume(format!("the job in {:?} has already finished", job_dir.path)));
+    }
+    let line = (!from_start).then(|| choose_line(&job_dir)).transpose()?;
+    line.iter().try_for_each(check_programs)?;
+    options.scratch = options.scratch.map(std::path::absolute).transpose().during("find --scratch")?;
+    std::env::set_current_dir(&manifest.directory).during(format!("enter the job's directory {:?}", manifest.directory))?;
+
+    let spec = JobSpec {
+        ranks: manifest.ranks,
+        program: manifest.program,
+        arguments: manifest.arguments,
+        toolkit: options.toolkit.filter(|_| manifest.preloaded),
+        transport: manifest.transport,
+        on_divergence: manifest.on_divergence,
+        ..options
+    };
+    let mut job = Job::new(spec, Some(job_dir))?;
+    job.resumed = !from_start;
+    job.adopt_lines();
+    if let Some(verified) = &line {
+        job.input.preload(&verified.input, verified.line.input_is_complete);
+        for checkpoint in &verified.checkpoints {
+            say(format!("rank {} resumes from its checkpoint {}", checkpoint.rank, checkpoint.number));
+        }
+    }
+    let outcome = job.go_back(line).and_then(|()| job.serve());
+    finish(job, outcome)
+}
+
+impl Job {
+    fn adopt_lines(&mut self) {
+        let store = self.job_dir.store.clone();
+        // A line that was being committed may have left files with higher numbers; they are replaced.
+        for generation in store.committed() {
+            self.lines.last_number = generation;
+            match store.open_line(generation).ok().filter(|(line, ..)| line.members.len() == self.members.len()) {
+                Some((line, ..)) => self.lines.committed.push((generation, line)),
+                None => self.delete_line(generation),
+            }
+        }
+    }
+}
