@@ -145,14 +145,23 @@ impl Store {
 
     /// The generations of the committed lines, oldest first.
     pub fn committed(&self) -> Vec<u64> {
-        let generation = |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("line-")?.parse().ok();
-        let mut found: Vec<_> = fs::read_dir(self.lines()).into_iter().flatten().flatten().filter_map(generation).collect();
+        let generation =
+            |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("line-")?.parse().ok();
+        let mut found: Vec<_> = fs::read_dir(self.lines())
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(generation)
+            .collect();
         found.sort_unstable();
         found
     }
 
     /// A line's first two sections, and the reader of its archive.
-    pub fn open_line(&self, generation: u64) -> Result<(Line, Vec<u8>, sealed::Reader), sealed::Error> {
+    pub fn open_line(
+        &self,
+        generation: u64,
+    ) -> Result<(Line, Vec<u8>, sealed::Reader), sealed::Error> {
         let mut file = sealed::Reader::open(&self.line(generation), LINE)?;
         Ok((file.value()?, file.section()?, file))
     }
@@ -166,17 +175,28 @@ impl Store {
             return Err(foreign(self.line(generation)));
         }
         archive::read(&mut file, ranks, |_, _| ())?;
-        archive::read(&mut sealed::Reader::open(&self.prologue(line.prologue), PROLOGUE)?, ranks, |_, _| ())?;
+        archive::read(
+            &mut sealed::Reader::open(&self.prologue(line.prologue), PROLOGUE)?,
+            ranks,
+            |_, _| (),
+        )?;
         let checkpoints = Rank::all(ranks).zip(&line.members).map(|(rank, member)| {
             let path = self.checkpoint(rank, member.serial);
             let (checkpoint, mut file) = open_checkpoint(&path)?;
-            if (checkpoint.job, checkpoint.rank, checkpoint.place.peers.len()) != (job, rank, ranks as usize) {
+            if (checkpoint.job, checkpoint.rank, checkpoint.place.peers.len())
+                != (job, rank, ranks as usize)
+            {
                 return Err(foreign(path));
             }
             checkpoint.items.iter().try_for_each(|_| file.stream_section(|_, _| ()).map(drop))?;
             Ok(checkpoint)
         });
-        Ok(Verified { checkpoints: checkpoints.collect::<Result<_, _>>()?, generation, line, input })
+        Ok(Verified {
+            checkpoints: checkpoints.collect::<Result<_, _>>()?,
+            generation,
+            line,
+            input,
+        })
     }
 }
 

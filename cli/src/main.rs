@@ -24,9 +24,11 @@ const USAGE: u8 = 2;
 fn execute(command: Command) -> Result<u8, Error> {
     match command {
         Command::Run(options) => undying_launcher::run(options.into_spec(Some(BUNDLE.install()?))),
-        Command::Resume { job_dir, from_start, shared } => {
-            undying_launcher::resume(&job_dir, from_start, shared.into_spec(Some(BUNDLE.install()?)))
-        }
+        Command::Resume { job_dir, from_start, shared } => undying_launcher::resume(
+            &job_dir,
+            from_start,
+            shared.into_spec(Some(BUNDLE.install()?)),
+        ),
         Command::Demo { name } => demo::show(name),
         Command::DemoJob { name, faults } => demo::launch(name, faults),
         Command::DemoRank { name } => Ok(demo::be_rank(name)),

@@ -17,7 +17,9 @@ pub enum Error {
     NoSuchRank { rank: u32, ranks: u32 },
     #[error("another job is using {0:?}")]
     JobDirBusy(PathBuf),
-    #[error("{0:?} holds a job's checkpoints; continue it with `undying resume`, or name another --job-dir")]
+    #[error(
+        "{0:?} holds a job's checkpoints; continue it with `undying resume`, or name another --job-dir"
+    )]
     JobDirResumable(PathBuf),
     #[error("{0:?} is not Undying's, and a job directory needs that name; name another --job-dir")]
     JobDirTaken(PathBuf),

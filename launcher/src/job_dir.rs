@@ -42,7 +42,11 @@ fn lock(path: &Path) -> Result<File, Error> {
 
 impl JobDir {
     /// For a new job. Where the working directory is read-only, an unnamed one goes in `scratch`.
-    pub fn create(named: Option<&Path>, scratch: &Path, manifest: Manifest) -> Result<JobDir, Error> {
+    pub fn create(
+        named: Option<&Path>,
+        scratch: &Path,
+        manifest: Manifest,
+    ) -> Result<JobDir, Error> {
         let id = format!("{:x}-{}", manifest.started_ns / 1_000_000_000, std::process::id());
         let path = match named {
             Some(path) => create(path).during(format!("make the job directory {path:?}"))?,
@@ -56,13 +60,15 @@ impl JobDir {
         }
         // Our own files are replaced and removed, so the names must not be the user's.
         let ours = [store.manifest(), store.checkpoints(), store.lines(), path.join("undo")];
-        if let Some(taken) = ours.into_iter().find(|name| name.exists()).filter(|_| store.read_manifest().is_err()) {
+        if let Some(taken) =
+            ours.into_iter().find(|name| name.exists()).filter(|_| store.read_manifest().is_err())
+        {
             return Err(Error::JobDirTaken(taken));
         }
         let job_dir = JobDir { path, store, manifest, keep: false, _lock: lock };
         (job_dir.write_manifest())
             .and_then(|()| job_dir.forget_progress())
-            .and_then(|()| undying_undo::begin(&job_dir.path, 0))
+            .and_then(|()| crate::pending::begin(&job_dir.path, 0))
             .during(format!("write to {:?}", job_dir.path))?;
         Ok(job_dir)
     }

@@ -25,7 +25,10 @@ fn refuse(function: &str, code: i32, reason: impl std::fmt::Display) -> i32 {
     code
 }
 
-fn run(function: &'static str, body: impl FnOnce(&mut Call) -> Result<i32, CheckpointError>) -> i32 {
+fn run(
+    function: &'static str,
+    body: impl FnOnce(&mut Call) -> Result<i32, CheckpointError>,
+) -> i32 {
     let mut code = 0;
     Call::run(function, NO_OWNER, |call| {
         code = body(call).unwrap_or_else(|error| match error {
@@ -56,9 +59,13 @@ fn check_no_matched_message(state: &State) -> Result<(), CheckpointError> {
 }
 
 fn fill(protected: &Protected, restored: &mut Restored) {
-    let wanted: Vec<_> = protected.regions.iter().map(|(name, &(_, size))| (name.clone(), size as u64)).collect();
+    let wanted: Vec<_> =
+        protected.regions.iter().map(|(name, &(_, size))| (name.clone(), size as u64)).collect();
     if wanted != restored.items {
-        session::abort(1, &format!("its checkpoint holds {:?}, but it has protected {wanted:?}", restored.items));
+        session::abort(
+            1,
+            &format!("its checkpoint holds {:?}, but it has protected {wanted:?}", restored.items),
+        );
     }
     for &(start, size) in protected.regions.values() {
         restored.read_item(|offset, piece| {
@@ -76,13 +83,20 @@ pub unsafe extern "C" fn undying_protect(name: *const c_char, data: *mut u8, byt
     const FUNCTION: &str = "undying_protect";
     run(FUNCTION, |call| {
         // SAFETY: the caller vouches for it.
-        let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_str().ok()).flatten();
-        let Some(name) = name.filter(|_| bytes == 0 || !data.is_null() && bytes <= isize::MAX as usize) else {
+        let name =
+            (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_str().ok()).flatten();
+        let Some(name) =
+            name.filter(|_| bytes == 0 || !data.is_null() && bytes <= isize::MAX as usize)
+        else {
             return Ok(refuse(FUNCTION, ERR_ARGUMENT, "it needs a name in UTF-8, and memory"));
         };
         let protected = &mut call.protected;
-        if protected.prologue_ended && protected.regions.get(name).is_none_or(|&(_, size)| size != bytes) {
-            return Err(CheckpointError::Order("after the prologue, a region can only move; it keeps its name and size"));
+        if protected.prologue_ended
+            && protected.regions.get(name).is_none_or(|&(_, size)| size != bytes)
+        {
+            return Err(CheckpointError::Order(
+                "after the prologue, a region can only move; it keeps its name and size",
+            ));
         }
         let start = if bytes == 0 { std::ptr::dangling_mut() } else { data };
         protected.regions.insert(name.to_owned(), (start, bytes));
@@ -99,7 +113,8 @@ pub extern "C" fn undying_restore() -> i32 {
         each_table!(call, |table| table.end_prologue());
         call.protected.prologue_ended = true;
         let Some(mut restored) = restored else { return Ok(0) };
-        let communicators: Vec<_> = call.communicators.all().map(|entry| entry.communicator.clone()).collect();
+        let communicators: Vec<_> =
+            call.communicators.all().map(|entry| entry.communicator.clone()).collect();
         call.guard.objects.restore_counters(&communicators, &restored.objects);
         fill(&call.protected, &mut restored);
         Ok(1)
@@ -112,14 +127,19 @@ pub extern "C" fn undying_checkpoint() -> i32 {
         check_no_matched_message(call)?;
         let late = each_table!(call, |table| table.late_handle()).into_iter().flatten().next();
         if let Some(noun) = late.filter(|_| call.protected.prologue_ended) {
-            return Err(CheckpointError::Busy(format!("a {noun} that was made after the prologue is not freed")));
+            return Err(CheckpointError::Busy(format!(
+                "a {noun} that was made after the prologue is not freed"
+            )));
         }
-        let communicators: Vec<_> = call.communicators.all().map(|entry| entry.communicator.clone()).collect();
+        let communicators: Vec<_> =
+            call.communicators.all().map(|entry| entry.communicator.clone()).collect();
         let objects = call.guard.objects.save_counters(&communicators);
         let regions = call.protected.regions.clone();
         let items: Vec<_> = (regions.iter())
             // SAFETY: the program vouched for the region when it protected it.
-            .map(|(name, &(start, size))| (name.as_str(), unsafe { std::slice::from_raw_parts(start, size) }))
+            .map(|(name, &(start, size))| {
+                (name.as_str(), unsafe { std::slice::from_raw_parts(start, size) })
+            })
             .collect();
         call.guard.checkpoint(objects, &items).map(|()| 0)
     })

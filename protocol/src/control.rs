@@ -125,7 +125,10 @@ pub enum Report {
     },
     /// *Asked.* The rank's draft is a whole checkpoint. If its prologue is not `replayable`,
     /// nothing can go on from it.
-    Checkpointed { takes_snapshots: bool, replayable: bool },
+    Checkpointed {
+        takes_snapshots: bool,
+        replayable: bool,
+    },
     /// *Asked.* The rank has replayed its prologue, and goes on from its checkpoint.
     Jumped,
     /// Something that the user should hear, once per job.

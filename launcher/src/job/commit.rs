@@ -69,7 +69,8 @@ impl Programs {
 
     fn checksums(&self) -> io::Result<Vec<(OsString, u32)>> {
         let each = |program: &Arc<Program>| {
-            let crc = program.checksum.get().map_or_else(|| checksum(&program.file), |&crc| Ok(crc))?;
+            let crc =
+                program.checksum.get().map_or_else(|| checksum(&program.file), |&crc| Ok(crc))?;
             Ok((program.path.clone().into(), *program.checksum.get_or_init(|| crc)))
         };
         self.known.iter().map(each).collect()
@@ -91,7 +92,9 @@ impl Commit {
     pub fn write(&self) -> io::Result<Line> {
         // The agent's readers unwind when the log was given up under them.
         let outcome = catch_unwind(AssertUnwindSafe(|| self.write_files()));
-        outcome.unwrap_or_else(|_| Err(io::Error::other("there was no room to keep its part of the log")))
+        outcome.unwrap_or_else(|_| {
+            Err(io::Error::other("there was no room to keep its part of the log"))
+        })
     }
 
     fn write_files(&self) -> io::Result<Line> {
@@ -105,7 +108,9 @@ impl Commit {
             serial: taken.serial,
             streams: taken.streams.clone(),
             journal_key: host.board(rank).journal_key.load(SeqCst),
-            prologue_ends: StreamId::all(host.settings.ranks).map(|id| (id, host.prologue_end(rank, id))).collect(),
+            prologue_ends: StreamId::all(host.settings.ranks)
+                .map(|id| (id, host.prologue_end(rank, id)))
+                .collect(),
         };
         let line = Line {
             job: host.settings.started_ns,
@@ -118,19 +123,29 @@ impl Commit {
             file.value(&line)?;
             file.section(&self.input.0)?;
             self.write_log(file)?;
-            let checkpoints = host.ranks().zip(&self.members).map(|(rank, taken)| store.checkpoint(rank, taken.serial));
-            for path in checkpoints.chain([store.checkpoints(), store.manifest(), store.0.clone()]) {
+            let checkpoints = host
+                .ranks()
+                .zip(&self.members)
+                .map(|(rank, taken)| store.checkpoint(rank, taken.serial));
+            for path in checkpoints.chain([store.checkpoints(), store.manifest(), store.0.clone()])
+            {
                 File::open(path)?.sync_all()?;
             }
-            undying_undo::sync(&store.0)
+            crate::pending::sync(&store.0)
         })?;
         Ok(line)
     }
 
     fn write_prologue(&self, file: &mut sealed::Writer) -> io::Result<()> {
         for owner in self.host.ranks() {
-            for stream in StreamId::all(self.host.settings.ranks).filter(|id| !matches!(id, StreamId::From(_))) {
-                self.write_range(file, Run { owner, stream, start: Position::START }, self.host.kept_for_prologue(owner, stream))?;
+            for stream in StreamId::all(self.host.settings.ranks)
+                .filter(|id| !matches!(id, StreamId::From(_)))
+            {
+                self.write_range(
+                    file,
+                    Run { owner, stream, start: Position::START },
+                    self.host.kept_for_prologue(owner, stream),
+                )?;
             }
         }
         archive::finish(file)
@@ -153,13 +168,26 @@ impl Commit {
             ];
             for (stream, start) in determinants {
                 let is_before_cut = |at| self.host.cut(owner, stream).is_none_or(|cut| at < cut);
-                archive::store(file, &self.host, Run { owner, stream, start }, Position::END, |record| is_before_cut(record.start))?;
+                archive::store(
+                    file,
+                    &self.host,
+                    Run { owner, stream, start },
+                    Position::END,
+                    |record| is_before_cut(record.start),
+                )?;
             }
             // Messages in transit must be delivered again. Those that were received before their
             // sender's checkpoint got to them must be recognised when they come again.
             for (peer, receiver) in self.host.ranks().zip(&self.members) {
-                let (written, reader) = (place.peers[peer.index()].written, &receiver.checkpoint.place.peers[owner.index()]);
-                let run = Run { owner, stream: StreamId::To(peer), start: written.min(reader.unreceived()) };
+                let (written, reader) = (
+                    place.peers[peer.index()].written,
+                    &receiver.checkpoint.place.peers[owner.index()],
+                );
+                let run = Run {
+                    owner,
+                    stream: StreamId::To(peer),
+                    start: written.min(reader.unreceived()),
+                };
                 self.write_range(file, run, written.max(reader.read))?;
             }
         }

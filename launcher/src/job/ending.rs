@@ -127,7 +127,10 @@ impl Job {
         }
         self.settle_lines();
         if !self.job_dir.store.committed().is_empty() {
-            say(format!("to go on from the last checkpoints: undying resume {}", words::quoted(&self.job_dir.path)));
+            say(format!(
+                "to go on from the last checkpoints: undying resume {}",
+                words::quoted(&self.job_dir.path)
+            ));
         }
     }
 

@@ -57,18 +57,26 @@ impl Lines {
 
     /// The checkpoints of `rank` that some line needs.
     fn serials(&self, rank: Rank) -> impl Iterator<Item = u64> {
-        let committed = self.committed.iter().map(move |(_, line)| line.members[rank.index()].serial);
-        committed.chain(self.committing.iter().map(move |commit| commit.members[rank.index()].serial))
+        let committed =
+            self.committed.iter().map(move |(_, line)| line.members[rank.index()].serial);
+        committed
+            .chain(self.committing.iter().map(move |commit| commit.members[rank.index()].serial))
     }
 }
 
 impl Job {
     /// The rank has written its draft, and waits.
-    pub(super) fn checkpointed(&mut self, rank: Rank, takes_snapshots: bool, replayable: bool) -> Result<(), Error> {
+    pub(super) fn checkpointed(
+        &mut self,
+        rank: Rank,
+        takes_snapshots: bool,
+        replayable: bool,
+    ) -> Result<(), Error> {
         let (serial, streams) = (self.lines.next_number(), self.streams(rank)?);
         let store = self.job_dir.store.clone();
         let path = store.checkpoint(rank, serial);
-        let stored = fs::rename(store.draft(rank), &path).and_then(|()| store::open_checkpoint(&path).map_err(io::Error::other));
+        let stored = fs::rename(store.draft(rank), &path)
+            .and_then(|()| store::open_checkpoint(&path).map_err(io::Error::other));
         let checkpoint = match stored {
             Ok((checkpoint, _)) => checkpoint,
             Err(error) => {
@@ -112,7 +120,10 @@ impl Job {
     pub(super) fn advance_lines(&mut self) {
         self.end_commit(false);
         let is_ready = |member: &super::Member| member.life.awaits_line && !member.life.finalized;
-        if self.lines.committing.is_none() && self.must_restart.is_none() && self.members.iter().all(is_ready) {
+        if self.lines.committing.is_none()
+            && self.must_restart.is_none()
+            && self.members.iter().all(is_ready)
+        {
             self.begin_commit();
         }
     }
@@ -127,11 +138,14 @@ impl Job {
     fn begin_commit(&mut self) {
         let generation = self.lines.next_number();
         self.members.iter_mut().for_each(|member| member.life.awaits_line = false);
-        let members: Vec<_> = self.members.iter().filter_map(|member| member.life.checkpoint.clone()).collect();
-        let begun = undying_undo::begin(&self.job_dir.path, generation).and_then(|()| {
+        let members: Vec<_> =
+            self.members.iter().filter_map(|member| member.life.checkpoint.clone()).collect();
+        let begun = crate::pending::begin(&self.job_dir.path, generation).and_then(|()| {
             self.host.begin_generation(generation);
             if self.host.ranks().any(|rank| self.host.board(rank).unreplayable.load(SeqCst)) {
-                return Err(io::Error::other("a rank has since done something that cannot be replayed"));
+                return Err(io::Error::other(
+                    "a rank has since done something that cannot be replayed",
+                ));
             }
             let commit = Commit {
                 host: self.host.clone(),
@@ -161,7 +175,8 @@ impl Job {
             false => commit.outcome.try_recv().ok(),
         });
         let Some(outcome) = outcome else { return };
-        let Committing { generation, thread, .. } = self.lines.committing.take().expect("it had an outcome");
+        let Committing { generation, thread, .. } =
+            self.lines.committing.take().expect("it had an outcome");
         let _ = thread.join();
         match outcome {
             Ok(line) => {
@@ -178,7 +193,9 @@ impl Job {
     }
 
     fn abandon_commit(&mut self, generation: u64, error: &io::Error) {
-        self.notice(format!("a line of checkpoints was not committed: {error}; the last one still stands"));
+        self.notice(format!(
+            "a line of checkpoints was not committed: {error}; the last one still stands"
+        ));
         self.delete_line(generation);
         self.sweep_store();
     }
@@ -193,7 +210,7 @@ impl Job {
     pub(super) fn delete_line(&mut self, generation: u64) {
         let _ = fs::remove_file(self.job_dir.store.line(generation));
         self.host.end_generation(generation);
-        let _ = undying_undo::forget(&self.job_dir.path, generation);
+        let _ = crate::pending::forget(&self.job_dir.path, generation);
     }
 
     /// Removes the checkpoints and prologues that nothing refers to.
@@ -204,10 +221,19 @@ impl Job {
             needed.extend([store.line(*generation), store.prologue(line.prologue)]);
         }
         for (rank, member) in self.host.ranks().zip(&self.members) {
-            let serials = self.lines.serials(rank).chain(member.life.checkpoint.iter().map(|taken| taken.serial));
-            needed.extend(serials.map(|serial| store.checkpoint(rank, serial)).chain([store.draft(rank)]));
+            let serials = self
+                .lines
+                .serials(rank)
+                .chain(member.life.checkpoint.iter().map(|taken| taken.serial));
+            needed.extend(
+                serials.map(|serial| store.checkpoint(rank, serial)).chain([store.draft(rank)]),
+            );
         }
-        let entries = [store.lines(), store.checkpoints()].into_iter().flat_map(fs::read_dir).flatten().flatten();
+        let entries = [store.lines(), store.checkpoints()]
+            .into_iter()
+            .flat_map(fs::read_dir)
+            .flatten()
+            .flatten();
         for path in entries.map(|entry| entry.path()).filter(|path| !needed.contains(path)) {
             let _ = fs::remove_file(path);
         }

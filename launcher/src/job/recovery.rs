@@ -49,7 +49,8 @@ impl Job {
         // Each hold replaces the one before it, so a rung is tried only if those above it fail.
         let snapshot_usable = life.snapshot.is_some() && self.host.hold_for_snapshot(rank);
         let checkpoint = life.checkpoint.as_ref().filter(|_| !snapshot_usable);
-        let checkpoint_usable = checkpoint.is_some_and(|taken| self.host.hold_for(rank, &taken.checkpoint.recovery_point()));
+        let checkpoint_usable = checkpoint
+            .is_some_and(|taken| self.host.hold_for(rank, &taken.checkpoint.recovery_point()));
         let may_start = !(snapshot_usable || checkpoint_usable || life.start_is_unsound);
         let situation = Situation {
             snapshot_usable,

@@ -117,7 +117,8 @@ impl Job {
                 life.snapshot = new;
                 if unreplayable {
                     // Older recovery points would have to repeat it.
-                    (life.checkpoint, life.awaits_line, life.start_is_unsound) = (None, false, true);
+                    (life.checkpoint, life.awaits_line, life.start_is_unsound) =
+                        (None, false, true);
                 }
                 self.answer(rank, marks);
             }

@@ -9,6 +9,7 @@ use undying_log::sealed;
 use undying_os::process;
 use undying_protocol::control::Marks;
 use undying_protocol::ladder::{self, JOB_RESTARTS, Rung, Situation};
+use undying_protocol::ledger::Ledger;
 
 use super::lines::Taken;
 use super::{Job, Life};
@@ -18,7 +19,9 @@ use crate::words::say;
 
 impl Job {
     pub(super) fn restart_job_if_needed(&mut self) -> Result<(), Error> {
-        let Some(reason) = self.must_restart.clone().filter(|_| self.ending.is_none()) else { return Ok(()) };
+        let Some(reason) = self.must_restart.clone().filter(|_| self.ending.is_none()) else {
+            return Ok(());
+        };
         process::kill_descendants();
         self.read_reports()?;
         self.backlog.clear();
@@ -32,9 +35,14 @@ impl Job {
         };
         self.restarts += 1;
         let point = if line.is_some() { "its last committed line" } else { "the start" };
-        say(format!("{reason}; restarting the whole job from {point} ({} of {JOB_RESTARTS})", self.restarts));
+        say(format!(
+            "{reason}; restarting the whole job from {point} ({} of {JOB_RESTARTS})",
+            self.restarts
+        ));
         match self.go_back(line) {
-            Err(Error::Rollback(error)) => self.fail(None, 1, format!("the job cannot be restarted, because {error}")),
+            Err(Error::Rollback(error)) => {
+                self.fail(None, 1, format!("the job cannot be restarted, because {error}"))
+            }
             other => other?,
         }
         Ok(())
@@ -42,11 +50,15 @@ impl Job {
 
     /// `None` is the start of the job.
     fn line_to_restart_from(&mut self) -> Result<Option<Verified>, String> {
-        if ladder::first_sound_rung(Situation { job_restarts: self.restarts, ..Default::default() }) == Rung::None {
+        if ladder::first_sound_rung(Situation { job_restarts: self.restarts, ..Default::default() })
+            == Rung::None
+        {
             return Err(format!("the job has been restarted {JOB_RESTARTS} times, and stops"));
         }
         let boards = || self.host.ranks().map(|rank| self.host.board(rank));
-        if self.resumed && boards().any(|board| board.from_line.load(SeqCst) && board.jumping.load(SeqCst)) {
+        if self.resumed
+            && boards().any(|board| board.from_line.load(SeqCst) && board.jumping.load(SeqCst))
+        {
             return Err("the program's set-up does not do what it did before; has one of its inputs changed?".into());
         }
         // A line that the ranks could not catch up with would fail the same way again.
@@ -59,7 +71,10 @@ impl Job {
             }
         }
         match self.resumed {
-            true => Err("no committed line is usable; `undying resume --from-start` begins again".into()),
+            true => {
+                Err("no committed line is usable; `undying resume --from-start` begins again"
+                    .into())
+            }
             false => Ok(None),
         }
     }
@@ -67,14 +82,19 @@ impl Job {
     /// Starts every rank at `line`, or at `main`. No process of the job is running.
     pub(super) fn go_back(&mut self, line: Option<Verified>) -> Result<(), Error> {
         let generation = line.as_ref().map_or(0, |line| line.generation);
-        let rollback = undying_undo::roll_back(&self.job_dir.path, generation)?;
+        let rollback = crate::pending::roll_back(&self.job_dir.path, generation)?;
         // Later lines rest on files that have just changed.
-        while let Some((later, _)) = self.lines.committed.pop_if(|&mut (committed, _)| committed > generation) {
+        while let Some((later, _)) =
+            self.lines.committed.pop_if(|&mut (committed, _)| committed > generation)
+        {
             self.delete_line(later);
         }
         self.delete_old_lines();
         if let Some(displaced) = rollback.displaced {
-            say(format!("the files that the job had written since are kept in {}", displaced.display()));
+            say(format!(
+                "the files that the job had written since are kept in {}",
+                displaced.display()
+            ));
         }
         if rollback.had_children {
             self.notice("processes that the ranks had started will run again".into());
@@ -94,13 +114,18 @@ impl Job {
     }
 
     /// Makes the log look as if every rank had just died, with its checkpoint as its recovery point.
-    fn load(&mut self, Verified { generation, line, checkpoints, .. }: Verified) -> Result<(), Error> {
+    fn load(
+        &mut self,
+        Verified { generation, line, checkpoints, .. }: Verified,
+    ) -> Result<(), Error> {
         let (store, ranks) = (&self.job_dir.store, self.host.settings.ranks);
         let mut loader = Loader::new(self.host.clone());
         let mut read = || {
             let prologue = sealed::Reader::open(&store.prologue(line.prologue), PROLOGUE)?;
             let mut files = [prologue, store.open_line(generation)?.2];
-            files.iter_mut().try_for_each(|file| archive::read(file, ranks, |run, records| loader.load(run, records)))
+            files.iter_mut().try_for_each(|file| {
+                archive::read(file, ranks, |run, records| loader.load(run, records))
+            })
         };
         read().map_err(|error| Error::Resume(error.to_string()))?;
 
@@ -113,7 +138,11 @@ impl Job {
             self.host.hold_for(rank, &checkpoint.recovery_point());
             let life = self.life(rank);
             life.joined_at = Some(Marks::default());
-            life.checkpoint = Some(Arc::new(Taken { serial: member.serial, checkpoint, streams: member.streams }));
+            life.checkpoint = Some(Arc::new(Taken {
+                serial: member.serial,
+                checkpoint,
+                streams: member.streams,
+            }));
             self.prepare_jump(rank)?;
         }
         Ok(())

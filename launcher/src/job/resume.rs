@@ -16,7 +16,10 @@ use crate::{Error, JobSpec};
 /// The newest line that is whole.
 fn choose_line(job_dir: &JobDir) -> Result<Verified, Error> {
     let mut generations = job_dir.store.committed();
-    let mut refusal = format!("{:?} has no committed line of checkpoints; --from-start runs the job again", job_dir.path);
+    let mut refusal = format!(
+        "{:?} has no committed line of checkpoints; --from-start runs the job again",
+        job_dir.path
+    );
     while let Some(generation) = generations.pop() {
         match job_dir.store.verify(generation, &job_dir.manifest) {
             Ok(line) => return Ok(line),
@@ -33,9 +36,13 @@ fn choose_line(job_dir: &JobDir) -> Result<Verified, Error> {
 
 fn check_programs(verified: &Verified) -> Result<(), Error> {
     for (path, expected) in &verified.line.programs {
-        let found = File::open(path).and_then(|file| checksum(&file)).during(format!("resume: the program {path:?} is not readable"))?;
+        let found = File::open(path)
+            .and_then(|file| checksum(&file))
+            .during(format!("resume: the program {path:?} is not readable"))?;
         if found != *expected {
-            return Err(Error::Resume(format!("the program {path:?} has changed since the checkpoints were taken")));
+            return Err(Error::Resume(format!(
+                "the program {path:?} has changed since the checkpoints were taken"
+            )));
         }
     }
     Ok(())
@@ -51,8 +58,10 @@ pub fn resume(path: &Path, from_start: bool, mut options: JobSpec) -> Result<u8,
     }
     let line = (!from_start).then(|| choose_line(&job_dir)).transpose()?;
     line.iter().try_for_each(check_programs)?;
-    options.scratch = options.scratch.map(std::path::absolute).transpose().during("find --scratch")?;
-    std::env::set_current_dir(&manifest.directory).during(format!("enter the job's directory {:?}", manifest.directory))?;
+    options.scratch =
+        options.scratch.map(std::path::absolute).transpose().during("find --scratch")?;
+    std::env::set_current_dir(&manifest.directory)
+        .during(format!("enter the job's directory {:?}", manifest.directory))?;
 
     let spec = JobSpec {
         ranks: manifest.ranks,
@@ -69,7 +78,10 @@ pub fn resume(path: &Path, from_start: bool, mut options: JobSpec) -> Result<u8,
     if let Some(verified) = &line {
         job.input.preload(&verified.input, verified.line.input_is_complete);
         for checkpoint in &verified.checkpoints {
-            say(format!("rank {} resumes from its checkpoint {}", checkpoint.rank, checkpoint.number));
+            say(format!(
+                "rank {} resumes from its checkpoint {}",
+                checkpoint.rank, checkpoint.number
+            ));
         }
     }
     let outcome = job.go_back(line).and_then(|()| job.serve());
@@ -82,7 +94,11 @@ impl Job {
         // A line that was being committed may have left files with higher numbers; they are replaced.
         for generation in store.committed() {
             self.lines.last_number = generation;
-            match store.open_line(generation).ok().filter(|(line, ..)| line.members.len() == self.members.len()) {
+            match store
+                .open_line(generation)
+                .ok()
+                .filter(|(line, ..)| line.members.len() == self.members.len())
+            {
                 Some((line, ..)) => self.lines.committed.push((generation, line)),
                 None => self.delete_line(generation),
             }

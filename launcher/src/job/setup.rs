@@ -177,7 +177,8 @@ impl Job {
         let scratch = std::path::absolute(scratch).during(&using_scratch)?;
         let spill = tempfile::tempfile_in(&scratch).and_then(private).during(&using_scratch)?;
         let mut secret = [0; 32];
-        rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty()).during("make the job's secret")?;
+        rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())
+            .during("make the job's secret")?;
         let job_dir = match resumed {
             Some(job_dir) => job_dir,
             None => {

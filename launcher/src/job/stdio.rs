@@ -125,7 +125,8 @@ impl Job {
     pub(super) fn streams(&mut self, rank: Rank) -> Result<Streams, Error> {
         let marks = self.marks(rank)?;
         let member = self.member(rank);
-        let partial_lines = [&mut member.stdout, &mut member.stderr].map(|output| output.transcript.current_line());
+        let partial_lines =
+            [&mut member.stdout, &mut member.stderr].map(|output| output.transcript.current_line());
         Ok(Streams { marks, partial_lines })
     }
 

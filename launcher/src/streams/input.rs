@@ -96,7 +96,8 @@ impl Input {
     /// What a line keeps of the input, and whether that is all of it.
     pub fn so_far(&mut self) -> (Vec<u8>, bool) {
         let length = self.history.length();
-        let bytes = if length <= MOST_STORED { self.history.read(0, length as usize) } else { Vec::new() };
+        let bytes =
+            if length <= MOST_STORED { self.history.read(0, length as usize) } else { Vec::new() };
         let complete = self.complete && bytes.len() as u64 == length;
         (bytes, complete)
     }
@@ -113,7 +114,10 @@ impl Input {
             _ if self.complete => false,
             Ok(mut chunk) => {
                 self.known -= chunk.drain(..self.known.min(chunk.len())).len();
-                let unfed = self.fed.checked_sub(self.history.length()).and_then(|skipped| chunk.get(skipped as usize..));
+                let unfed = self
+                    .fed
+                    .checked_sub(self.history.length())
+                    .and_then(|skipped| chunk.get(skipped as usize..));
                 self.next = unfed.unwrap_or_default().to_vec();
                 self.history.append(&chunk);
                 true
@@ -140,7 +144,9 @@ impl Input {
                 self.writer.take_if(|_| self.complete);
                 break;
             }
-            let Some(writer) = self.writer.as_mut().filter(|_| !self.next.is_empty()) else { continue };
+            let Some(writer) = self.writer.as_mut().filter(|_| !self.next.is_empty()) else {
+                continue;
+            };
             match writer.write(&self.next) {
                 Ok(written) => {
                     self.next.drain(..written);

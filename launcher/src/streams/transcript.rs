@@ -52,7 +52,16 @@ fn quote(line: &[u8]) -> String {
 
 impl Transcript {
     pub fn new(history: History, on_mismatch: OnMismatch) -> Transcript {
-        Transcript { history, cursor: 0, reached: 0, held: Vec::new(), expected: VecDeque::new(), left_out: false, muted: false, on_mismatch }
+        Transcript {
+            history,
+            cursor: 0,
+            reached: 0,
+            held: Vec::new(),
+            expected: VecDeque::new(),
+            left_out: false,
+            muted: false,
+            on_mismatch,
+        }
     }
 
     pub fn position(&self) -> u64 {
@@ -84,13 +93,18 @@ impl Transcript {
     }
 
     pub fn current_line(&mut self) -> Vec<u8> {
-        if self.cursor == self.history.length() { self.held.clone() } else { self.line_before(self.cursor) }
+        if self.cursor == self.history.length() {
+            self.held.clone()
+        } else {
+            self.line_before(self.cursor)
+        }
     }
 
     /// Continues at a checkpoint's `position`, where `partial` had been written of a line.
     pub fn jump(&mut self, position: u64, partial: &[u8]) {
         let line_start = position.saturating_sub(partial.len() as u64);
-        let (from, to) = (line_start.max(self.history.base()), self.history.length() - self.held.len() as u64);
+        let (from, to) =
+            (line_start.max(self.history.base()), self.history.length() - self.held.len() as u64);
         let released = self.history.read(from, to.saturating_sub(from) as usize);
         let lines = released.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::to_vec);
         self.expected = lines.chain(self.expected.drain(..)).collect();
@@ -185,7 +199,8 @@ impl Transcript {
                 found: "the end of the run".into(),
             });
         }
-        (self.cursor < self.history.length() || !self.expected.is_empty()).then_some(Mismatch::Rerun)
+        (self.cursor < self.history.length() || !self.expected.is_empty())
+            .then_some(Mismatch::Rerun)
     }
 }
 
@@ -252,7 +267,10 @@ mod tests {
         let (position, partial) = (stream.position(), stream.current_line());
         write(&mut stream, " 1\nstep 2\nste");
         stream.jump(position, &partial);
-        assert_eq!(write(&mut stream, " 1\nrestored\nstep 2\nstep 3\n"), ("restored\nstep 3\n".into(), None));
+        assert_eq!(
+            write(&mut stream, " 1\nrestored\nstep 2\nstep 3\n"),
+            ("restored\nstep 3\n".into(), None)
+        );
         assert_eq!(stream.shortfall(), None);
     }
 

@@ -29,13 +29,19 @@ impl Objects {
 
     /// A communicator that was freed before the checkpoint has none, and is left as it is.
     pub fn restore_counters(&mut self, communicators: &[Rc<Communicator>], bytes: &[u8]) {
-        let (creations, mut counters): Saved = control::decode(bytes).expect("the checkpoint's checksum was right");
+        let (creations, mut counters): Saved =
+            control::decode(bytes).expect("the checkpoint's checksum was right");
         self.creations = creations;
         for each in communicators {
-            let Some((children, next_lane, repeats)) = counters.remove(&each.context) else { continue };
+            let Some((children, next_lane, repeats)) = counters.remove(&each.context) else {
+                continue;
+            };
             each.children.set(children);
             each.next_lane.set(next_lane);
-            each.repeats().into_iter().zip(repeats).for_each(|(cell, repeats)| *cell.borrow_mut() = repeats);
+            each.repeats()
+                .into_iter()
+                .zip(repeats)
+                .for_each(|(cell, repeats)| *cell.borrow_mut() = repeats);
         }
     }
 }

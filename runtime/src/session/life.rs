@@ -160,9 +160,10 @@ impl Session {
         self.note_replay();
         let endpoint = &mut *self.endpoint;
         let Some(tether) = endpoint.medium.tether else { return };
-        tether
-            .messages_replaying
-            .store(endpoint.is_replaying() && endpoint.is_bound_by_log() && endpoint.medium.in_step, Relaxed);
+        tether.messages_replaying.store(
+            endpoint.is_replaying() && endpoint.is_bound_by_log() && endpoint.medium.in_step,
+            Relaxed,
+        );
         if received_all && !endpoint.is_replaying() && !endpoint.medium.process_is_replaying() {
             self.end_recovery(tether);
         }
