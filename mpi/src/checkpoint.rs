@@ -136,8 +136,8 @@ pub extern "C" fn undying_checkpoint() -> i32 {
         let objects = call.guard.objects.save_counters(&communicators);
         let regions = call.protected.regions.clone();
         let items: Vec<_> = (regions.iter())
-            // SAFETY: the program vouched for the region when it protected it.
             .map(|(name, &(start, size))| {
+                // SAFETY: the program vouched for the region when it protected it.
                 (name.as_str(), unsafe { std::slice::from_raw_parts(start, size) })
             })
             .collect();

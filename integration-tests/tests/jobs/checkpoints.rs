@@ -54,7 +54,9 @@ fn start_until(run: Run, step: u64) -> Job {
 
 fn kill_everything(job: Job) -> Outcome {
     job.signal_launcher(Signal::KILL);
-    job.processes().iter().for_each(|process| drop(process.signal(Signal::KILL)));
+    for process in job.processes() {
+        process.signal(Signal::KILL);
+    }
     job.finish()
 }
 
@@ -260,11 +262,7 @@ fn what_cannot_be_resumed_is_refused_and_left_as_it_is() {
     spoil(&checkpoints, &|_| Some(foreign.clone()), &["cannot resume", "another job"]);
     spoil(&checkpoints, &|_| Some(vec![b'x'; 99]), &["cannot resume", "is not a checkpoint"]);
     spoil(&checkpoints, &with_version, &["cannot resume", "version 99, newer"]);
-    spoil(
-        &[executable.clone()],
-        &|bytes| Some([bytes, vec![0]].concat()),
-        &["program", "has changed"],
-    );
+    spoil(&[executable], &|bytes| Some([bytes, vec![0]].concat()), &["program", "has changed"]);
     spoil(&lines(&job_dir), &|_| None, &["no committed line", "--from-start"]);
     assert_refused(Run::new(1, "true").option("--job-dir").option(&job_dir), &["undying resume"]);
 
