@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
@@ -34,6 +35,8 @@ pub enum Command {
         #[command(flatten)]
         shared: SharedOptions,
     },
+    /// Kill a process of a running job, to see it recover.
+    Kill(crate::kill::Options),
     /// Run a bundled job, kill parts of it, and check its result against a clean run.
     Demo {
         #[arg(default_value = "heat")]
@@ -102,8 +105,24 @@ pub struct RunOptions {
 #[derive(Args)]
 pub struct SharedOptions {
     /// Kill a process, as in rank:2@1.5s, daemon:0@200ms, snapshot:1@5s or rank:1@msg:500. Repeatable.
+    /// link:1@2s cuts a rank's connections, and rank:1@2s,pause=500ms only stops it for a while.
     #[arg(long, value_name = "WHO@WHEN", value_parser = values::fault)]
     kill: Vec<Fault>,
+
+    /// Kill a random rank or daemon this often, on average.
+    #[arg(long, value_name = "DURATION", value_parser = values::period)]
+    mtbf: Option<Duration>,
+
+    /// Chooses the moments and victims of --mtbf.
+    #[arg(long, default_value_t = 1, requires = "mtbf")]
+    seed: u64,
+
+    /// Restart a rank or daemon that has been stopped, as by SIGSTOP, for this long.
+    #[arg(long, value_name = "DURATION", value_parser = values::period)]
+    hang_timeout: Option<Duration>,
+
+    #[arg(long, hide = true)]
+    tally: Option<PathBuf>,
 
     /// A local directory for the log that does not fit in memory [default: the temporary directory]
     #[arg(long, value_name = "DIR")]
@@ -123,6 +142,10 @@ impl SharedOptions {
         JobSpec {
             toolkit,
             faults: self.kill,
+            mtbf: self.mtbf,
+            seed: self.seed,
+            hang_timeout: self.hang_timeout,
+            tally: self.tally,
             scratch: self.scratch,
             log_memory: self.log_memory,
             log_disk: self.log_disk,

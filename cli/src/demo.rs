@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use clap::ValueEnum;
 use undying_examples::heat;
-use undying_launcher::{Error, Fault, JobSpec, Moment, Victim, say};
+use undying_launcher::{Blow, Error, Fault, JobSpec, Moment, Victim, say};
 use undying_runtime::World;
 
 const RANKS: u32 = 4;
@@ -44,7 +44,11 @@ fn run_job(demo: Demo, faults: &[Fault]) -> Result<Option<Vec<String>>, Error> {
 
 pub fn show(demo: Demo) -> Result<u8, Error> {
     // An inner rank sends two messages in each step, and an outer one sends one.
-    let at = |victim, rank, count| Fault { victim, rank, moment: Moment::Message(count) };
+    let at = |victim, rank, count| Fault {
+        blow: Blow::Kill(victim),
+        rank,
+        moment: Moment::Message(count),
+    };
     let faults = [
         at(Victim::Rank, 2, heat::STEPS / 2),
         at(Victim::Daemon, 1, heat::STEPS * 9 / 10),

@@ -6,6 +6,7 @@ mod arguments;
 mod compiler;
 mod demo;
 mod fortran;
+mod kill;
 mod prefix;
 mod values;
 
@@ -19,7 +20,7 @@ use crate::arguments::{Arguments, Command};
 
 static BUNDLE: Bundle = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
 
-const USAGE: u8 = 2;
+pub const USAGE: u8 = 2;
 
 fn execute(command: Command) -> Result<u8, Error> {
     match command {
@@ -29,6 +30,7 @@ fn execute(command: Command) -> Result<u8, Error> {
             from_start,
             shared.into_spec(Some(BUNDLE.install()?)),
         ),
+        Command::Kill(options) => kill::run(options),
         Command::Demo { name } => demo::show(name),
         Command::DemoJob { name, faults } => demo::launch(name, faults),
         Command::DemoRank { name } => Ok(demo::be_rank(name)),

@@ -2,38 +2,53 @@
 
 use std::time::Duration;
 
-use undying_launcher::{Fault, Moment, Victim};
+use undying_launcher::{Blow, Fault, Moment, Victim};
 
 pub fn size(text: &str) -> Result<u64, String> {
     let parsed = text.trim().parse::<bytesize::ByteSize>();
     parsed.map(|size| size.as_u64()).map_err(|_| "a size looks like 512MiB or 2GB".into())
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text)
-        .map_err(|_| format!("{text:?} is not a time such as 1.5s or 200ms, nor msg:COUNT"))
+        .map_err(|_| format!("{text:?} is not a time such as 1.5s or 200ms"))
+}
+
+/// A time that something recurs after.
+pub fn period(text: &str) -> Result<Duration, String> {
+    let long_enough = |&time: &Duration| time >= Duration::from_millis(1);
+    Some(duration(text)?).filter(long_enough).ok_or_else(|| "it must be at least 1ms".into())
+}
+
+/// Reads `KIND:RANK`, or a bare `RANK`.
+pub fn blow(who: &str, pause: Option<Duration>) -> Result<(Blow, u32), String> {
+    let (kind, rank) = who.split_once(':').unwrap_or(("rank", who));
+    let hit = |victim| pause.map_or(Blow::Kill(victim), |time| Blow::Pause(victim, time));
+    let blow = match kind {
+        "rank" => hit(Victim::Rank),
+        "daemon" => hit(Victim::Daemon),
+        "snapshot" => hit(Victim::Snapshot),
+        "link" if pause.is_none() => Blow::Cut,
+        "link" => return Err("a link cannot be paused, but its daemon can".into()),
+        _ => return Err(format!("{kind:?} is not rank, daemon, snapshot or link")),
+    };
+    Ok((blow, rank.parse().map_err(|_| format!("{rank:?} is not a rank's number"))?))
 }
 
 pub fn fault(text: &str) -> Result<Fault, String> {
-    let malformed = || "it should look like rank:2@1.5s or rank:1@msg:500".to_owned();
-    let (who, when) = text.split_once('@').ok_or_else(malformed)?;
-    let (kind, rank) = who.split_once(':').ok_or_else(malformed)?;
-    let victim = match kind {
-        "rank" => Victim::Rank,
-        "daemon" => Victim::Daemon,
-        "snapshot" => Victim::Snapshot,
-        _ => return Err(format!("{kind:?} is not rank, daemon or snapshot")),
+    let (text, pause) = match text.split_once(",pause=") {
+        Some((text, time)) => (text, Some(duration(time)?)),
+        None => (text, None),
     };
+    let (who, when) =
+        text.split_once('@').ok_or("it should look like rank:2@1.5s or rank:1@msg:500")?;
+    let (blow, rank) = blow(who, pause)?;
     let moment = match when.strip_prefix("msg:").map(str::parse) {
         Some(Ok(count @ 1..)) => Moment::Message(count),
         Some(_) => return Err("messages are counted from 1, as in msg:500".into()),
-        None => Moment::After(duration(when)?),
+        None => Moment::After(duration(when).map_err(|error| error + ", nor msg:COUNT")?),
     };
-    Ok(Fault {
-        victim,
-        rank: rank.parse().map_err(|_| format!("{rank:?} is not a rank's number"))?,
-        moment,
-    })
+    Ok(Fault { blow, rank, moment })
 }
 
 #[cfg(test)]
@@ -42,7 +57,14 @@ mod tests {
 
     #[test]
     fn a_fault_prints_as_it_is_typed() {
-        for text in ["rank:2@1.5s", "daemon:0@200ms", "snapshot:1@60s", "rank:1@msg:500"] {
+        for text in [
+            "rank:2@1.5s",
+            "daemon:0@200ms",
+            "snapshot:1@60s",
+            "rank:1@msg:500",
+            "link:3@1s",
+            "daemon:1@msg:9,pause=50ms",
+        ] {
             assert_eq!(fault(text).unwrap().to_string(), text);
         }
     }

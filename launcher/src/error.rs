@@ -13,8 +13,14 @@ pub enum Error {
         "{program:?} is linked to {library}, the ABI of {vendor}; Undying has MPICH's, so rebuild it with `undying cc` or with MPICH"
     )]
     ForeignAbi { program: PathBuf, library: String, vendor: &'static str },
-    #[error("--kill names rank {rank}, but the job has only {ranks} ranks, numbered from 0")]
+    #[error("there is no rank {rank} to strike: the job has only {ranks} ranks, numbered from 0")]
     NoSuchRank { rank: u32, ranks: u32 },
+    #[error("there is no link to cut: only --transport tcp makes connections within a host")]
+    NoLinks,
+    #[error("{0} has no process just now")]
+    NoVictim(String),
+    #[error(transparent)]
+    NoJob(#[from] undying_tether::registry::FindError),
     #[error("another job is using {0:?}")]
     JobDirBusy(PathBuf),
     #[error(
@@ -39,7 +45,7 @@ impl Error {
         match self {
             Error::NoSuchProgram(_) => 127,
             Error::NotExecutable(_) | Error::ForeignAbi { .. } => 126,
-            Error::NoSuchRank { .. } => 2,
+            Error::NoSuchRank { .. } | Error::NoLinks => 2,
             _ => 1,
         }
     }

@@ -1,16 +1,11 @@
-//! Kills that the user asked for with `--kill`.
+//! Faults that the user asked for with `--kill` and `--mtbf`.
 
 use std::fmt;
 use std::time::Duration;
 
 use undying_protocol::Rank;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Victim {
-    Rank,
-    Daemon,
-    Snapshot,
-}
+use crate::{Blow, Victim};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
@@ -22,22 +17,55 @@ pub enum Moment {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
-    pub victim: Victim,
+    pub blow: Blow,
     pub rank: u32,
     pub moment: Moment,
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let victim = match self.victim {
-            Victim::Rank => "rank",
-            Victim::Daemon => "daemon",
-            Victim::Snapshot => "snapshot",
-        };
+        write!(f, "{}:{}@", self.blow.target(), self.rank)?;
         match self.moment {
-            Moment::After(time) => write!(f, "{victim}:{}@{time:?}", self.rank),
-            Moment::Message(count) => write!(f, "{victim}:{}@msg:{count}", self.rank),
+            Moment::After(time) => write!(f, "{time:?}")?,
+            Moment::Message(count) => write!(f, "msg:{count}")?,
         }
+        if let Blow::Pause(_, time) = self.blow { write!(f, ",pause={time:?}") } else { Ok(()) }
+    }
+}
+
+/// Kills of random ranks and daemons, as a Poisson process.
+pub(crate) struct Rain {
+    mean: Duration,
+    ranks: u32,
+    random: fastrand::Rng,
+    due: Duration,
+}
+
+impl Rain {
+    pub fn new(mean: Duration, seed: u64, ranks: u32) -> Rain {
+        let mut rain = Rain { mean, ranks, random: fastrand::Rng::with_seed(seed), due: mean };
+        rain.due = rain.gap();
+        rain
+    }
+
+    fn gap(&mut self) -> Duration {
+        let seconds = -(1.0 - self.random.f64()).ln() * self.mean.as_secs_f64();
+        Duration::try_from_secs_f64(seconds.abs()).unwrap_or(Duration::MAX)
+    }
+
+    /// The time of the next kill, since the job started.
+    pub fn due(&self) -> Duration {
+        self.due
+    }
+
+    /// Two in three hit a rank. A launcher that was held up does not make up for lost kills.
+    pub fn take_due(&mut self, elapsed: Duration) -> Option<(Victim, Rank)> {
+        if elapsed < self.due {
+            return None;
+        }
+        self.due = elapsed.saturating_add(self.gap());
+        let victim = if self.random.u8(..3) == 0 { Victim::Daemon } else { Victim::Rank };
+        Some((victim, Rank(self.random.u32(..self.ranks))))
     }
 }
 
@@ -87,7 +115,17 @@ mod tests {
     use super::*;
 
     fn at_message(victim: Victim, count: u64) -> Fault {
-        Fault { victim, rank: 1, moment: Moment::Message(count) }
+        Fault { blow: Blow::Kill(victim), rank: 1, moment: Moment::Message(count) }
+    }
+
+    #[test]
+    fn rain_falls_at_its_mean_rate_on_every_rank() {
+        let mut rain = Rain::new(Duration::from_millis(200), 7, 4);
+        let mut hits = [0; 4];
+        while rain.due() < Duration::from_secs(1000) {
+            hits[rain.take_due(rain.due()).unwrap().1.index()] += 1;
+        }
+        assert!(hits.iter().all(|count| (1100..1400).contains(count)), "{hits:?}");
     }
 
     #[test]

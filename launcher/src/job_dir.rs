@@ -31,6 +31,11 @@ fn create(path: &Path) -> io::Result<PathBuf> {
     fs::canonicalize(path)
 }
 
+/// Names this run of a job.
+pub fn id(manifest: &Manifest) -> String {
+    format!("{:x}-{}", manifest.started_ns / 1_000_000_000, std::process::id())
+}
+
 fn lock(path: &Path) -> Result<File, Error> {
     let directory = File::open(path).during(format!("open the job directory {path:?}"))?;
     match rustix::fs::flock(&directory, FlockOperation::NonBlockingLockExclusive) {
@@ -47,7 +52,7 @@ impl JobDir {
         scratch: &Path,
         manifest: Manifest,
     ) -> Result<JobDir, Error> {
-        let id = format!("{:x}-{}", manifest.started_ns / 1_000_000_000, std::process::id());
+        let id = id(&manifest);
         let path = match named {
             Some(path) => create(path).during(format!("make the job directory {path:?}"))?,
             None => create(&Path::new(DEFAULT_PARENT).join(&id))

@@ -8,17 +8,21 @@ mod faults;
 mod job;
 mod job_dir;
 mod program;
+mod remote;
 mod spec;
 mod streams;
+mod tally;
 mod toolkit;
 mod words;
 
 pub use error::Error;
-pub use faults::{Fault, Moment, Victim};
+pub use faults::{Fault, Moment};
 pub use job::{resume, run};
+pub use remote::strike;
 pub use spec::{JobSpec, MAX_RANKS};
+pub use tally::Tally;
 pub use toolkit::{Bundle, Toolkit};
-pub use undying_protocol::control::{OnDivergence, Transport};
+pub use undying_protocol::control::{Blow, OnDivergence, Transport, Victim};
 pub use words::say;
 
 mod pending {

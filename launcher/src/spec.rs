@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::{Fault, OnDivergence, Toolkit, Transport};
 
@@ -18,6 +19,13 @@ pub struct JobSpec {
     pub transport: Transport,
     pub on_divergence: OnDivergence,
     pub faults: Vec<Fault>,
+    /// The mean time between random kills, and their seed.
+    pub mtbf: Option<Duration>,
+    pub seed: u64,
+    /// A rank or daemon that has been stopped for this long is restarted.
+    pub hang_timeout: Option<Duration>,
+    /// Where to leave a [`crate::Tally`].
+    pub tally: Option<PathBuf>,
     pub job_dir: Option<PathBuf>,
     pub scratch: Option<PathBuf>,
     /// Bytes for each rank. The defaults follow the machine.

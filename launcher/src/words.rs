@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use undying_protocol::Rank;
+
+use crate::Victim;
+
 /// Prints one line. What came from a program or a file name cannot break it or steer the terminal.
 pub fn say(text: impl AsRef<str>) {
     let mut line = String::from("undying: ");
@@ -13,6 +17,14 @@ pub fn say(text: impl AsRef<str>) {
     }
     line.push('\n');
     let _ = crate::streams::write_all(rustix::stdio::stderr(), line.as_bytes());
+}
+
+pub fn who(victim: Victim, rank: Rank, pid: i32) -> String {
+    match victim {
+        Victim::Rank => format!("rank {rank} (pid {pid})"),
+        Victim::Daemon => format!("the daemon of rank {rank} (pid {pid})"),
+        Victim::Snapshot => format!("the snapshot of rank {rank} (pid {pid})"),
+    }
 }
 
 pub fn signal_name(signal: i32) -> String {

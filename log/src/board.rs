@@ -111,6 +111,8 @@ pub struct Signals {
     pub snapshot_wanted: AtomicBool,
     /// One bit for each volume that is out of memory.
     pub spill_wanted: AtomicU32,
+    /// An injected fault: the daemon is to close its connections.
+    pub cut_wanted: AtomicBool,
 }
 
 /// Whether some process is the rank.

@@ -7,6 +7,7 @@ use bincode::Options;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use crate::blow::{Blow, Victim};
 use crate::{Divergence, Rank};
 
 /// The most that an encoded control message may take. It is above Linux's limit on a command line.
@@ -115,6 +116,12 @@ pub enum Report {
     LogLost(String),
     /// *Asked.* The rank has sent the message at which a fault is to be injected.
     Tripped,
+    /// From `undying kill`, which waits for the answer on a pipe of its own.
+    Strike {
+        blow: Blow,
+        asker: i32,
+        pipe: i32,
+    },
     /// *Asked.* The answer holds the rank's marks.
     MarkStreams,
     /// *Asked.* What the rank reads and writes next comes at these marks.

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod blow;
 pub mod control;
 pub mod determinant;
 mod divergence;

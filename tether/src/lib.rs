@@ -4,6 +4,7 @@
 //! host's memory. Everything else is reopened through `/proc`.
 
 mod address;
+pub mod registry;
 mod reports;
 mod start;
 

@@ -105,6 +105,10 @@ impl Links {
     pub fn pump(&mut self) -> bool {
         let mut moved = self.accept();
         let local = self.local.rank;
+        let cut_wanted = &self.host.signals(local).cut_wanted;
+        if cut_wanted.load(Acquire) && cut_wanted.swap(false, Acquire) {
+            self.connections.iter().for_each(|(_, connection)| connection.socket.shut_down());
+        }
         for peer in self.host.ranks().filter(|&peer| peer != local) {
             self.tend(peer);
         }

@@ -55,6 +55,11 @@ impl Socket {
         Ok(Socket { stream, readable: true, writable: true, ending: false })
     }
 
+    /// Both ends then read the end of the stream.
+    pub fn shut_down(&self) {
+        let _ = self.stream.shutdown(Shutdown::Both);
+    }
+
     pub fn handle_event(&mut self, event: &Event) {
         self.ending |= event.is_read_closed() || event.is_error();
         self.readable |= event.is_readable() || self.ending;
@@ -90,6 +95,6 @@ const NO_SIGPIPE: i32 = rustix::net::SendFlags::NOSIGNAL.bits() as i32;
 impl Drop for Socket {
     /// Closing is not enough while a fork holds a copy.
     fn drop(&mut self) {
-        let _ = self.stream.shutdown(Shutdown::Both);
+        self.shut_down();
     }
 }

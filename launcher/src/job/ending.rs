@@ -142,11 +142,7 @@ impl Job {
             }
             other => other?,
         };
-        if code == 0 {
-            self.plan.0.iter().for_each(|fault| {
-                say(format!("--kill {fault} did not happen: the job ended first"))
-            });
-        }
+        self.account_for_faults(code)?;
         Ok(if code == 0 && self.output_changed { OUTPUT_CHANGED } else { code })
     }
 }

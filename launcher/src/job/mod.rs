@@ -12,6 +12,7 @@ mod restart;
 mod resume;
 mod setup;
 mod stdio;
+mod watchdog;
 
 use std::collections::{HashSet, VecDeque};
 use std::fs::File;
@@ -20,7 +21,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use mio::{Events, Poll, Token, Waker};
 use undying_log::Host;
@@ -32,10 +33,12 @@ use undying_tether::Reports;
 
 use self::daemons::Daemon;
 use self::ending::Ending;
+use self::injection::Injector;
+pub(crate) use self::injection::check as check_blow;
 use self::lines::{Lines, Taken};
 pub use self::resume::resume;
+use self::watchdog::Watchdog;
 use crate::error::During;
-use crate::faults::Plan;
 use crate::job_dir::JobDir;
 use crate::streams::{Input, Output};
 use crate::{Error, JobSpec, words};
@@ -127,7 +130,10 @@ struct Job {
     /// Reports that were read but not handled yet.
     backlog: VecDeque<Signed>,
     input: Input,
-    plan: Plan,
+    injector: Injector,
+    watchdog: Watchdog,
+    /// Lists the job among the user's running ones.
+    _registration: File,
     program: std::ffi::OsString,
     /// The encoded command, which each daemon reads.
     launch: File,
@@ -189,6 +195,7 @@ impl Job {
             }
             self.restart_job_if_needed()?;
             self.inject_due_faults();
+            self.watch_for_stops();
             self.show_prompt_if_due()?;
         }
     }
@@ -202,16 +209,15 @@ impl Job {
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        // A fault whose victim is just being restarted is tried again soon.
-        let soon = Instant::now() + Duration::from_millis(1);
-        let fault = self
-            .plan
-            .next_time()
-            .and_then(|time| self.started.checked_add(time))
-            .map(|due| due.max(soon));
-        [fault, self.prompt_due, self.ending.as_ref().map(|ending| ending.deadline)]
-            .into_iter()
-            .flatten()
-            .min()
+        let fault = self.injector.next_deadline(self.started);
+        [
+            fault,
+            Some(self.watchdog.next_round),
+            self.prompt_due,
+            self.ending.as_ref().map(|ending| ending.deadline),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 }

@@ -20,14 +20,13 @@ use undying_log::{Descriptors, Host};
 use undying_os::{machine, process};
 use undying_protocol::control::{self, Launch, OnDivergence, Settings};
 use undying_protocol::{Incarnation, Rank};
-use undying_tether::Reports;
+use undying_tether::{Reports, registry};
 
 use super::commit::Programs;
 use super::daemons::Daemon;
 use super::lines::Lines;
-use super::{Job, LOOK, Member, output_token};
+use super::{Injector, Job, LOOK, Member, Watchdog, output_token};
 use crate::error::During;
-use crate::faults::Plan;
 use crate::job_dir::JobDir;
 use crate::streams::{self, Input, OnMismatch, Output};
 use crate::{Error, JobSpec, program};
@@ -165,9 +164,7 @@ impl Job {
     /// `resumed` is the directory of a job that has run before.
     pub(super) fn new(spec: JobSpec, resumed: Option<JobDir>) -> Result<Job, Error> {
         let programs = Programs::new(&program::check(&spec.program)?);
-        if let Some(fault) = spec.faults.iter().find(|fault| fault.rank >= spec.ranks) {
-            return Err(Error::NoSuchRank { rank: fault.rank, ranks: spec.ranks });
-        }
+        let injector = Injector::new(&spec)?;
         process::adopt_orphans().during("become a subreaper")?;
         let launch = encode_launch(&spec).during("store the command")?;
 
@@ -201,6 +198,11 @@ impl Job {
 
         host.on_loss = |reason| std::panic::resume_unwind(Box::new(reason.to_owned()));
 
+        let id = crate::job_dir::id(&job_dir.manifest);
+        let command = [&spec.program].into_iter().chain(&spec.arguments);
+        let registration = registry::register(&id, memory.as_raw_fd(), &job_dir.path, command)
+            .during("list the job")?;
+
         let poll = Poll::new().during(&making_pipes)?;
         watch(&poll, reports.as_raw_fd(), LOOK).during(&making_pipes)?;
         let waker = Arc::new(Waker::new(poll.registry(), LOOK).during(&making_pipes)?);
@@ -216,7 +218,9 @@ impl Job {
             reports: Reports(reports),
             backlog: Default::default(),
             input,
-            plan: Plan(spec.faults),
+            injector,
+            watchdog: Watchdog::new(spec.hang_timeout),
+            _registration: registration,
             program: spec.program,
             launch,
             memory,

@@ -34,8 +34,8 @@ fn attach(job: i32) -> Result<Arc<Host>> {
     let mut descriptors = listings.flatten().flatten().map(|entry| entry.path());
     let path =
         descriptors.find(|path| path.read_link().is_ok_and(is_log)).ok_or("no log is open")?;
-    let memory = File::options().read(true).write(true).open(path)?;
-    Ok(Arc::new(Host::attach(&memory, Role::Daemon(Rank(0)))?))
+    let memory = File::open(path)?;
+    Ok(Arc::new(Host::attach(&memory, Role::Observer)?))
 }
 
 fn logged_bytes(host: &Arc<Host>) -> i64 {
