@@ -9,6 +9,7 @@ mod libraries;
 mod netpipe;
 mod output;
 mod privacy;
+mod replay;
 mod rounds;
 mod standard;
 mod storm;

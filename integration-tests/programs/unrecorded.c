@@ -1,0 +1,64 @@
+/* Usage: unrecorded HOW
+ *
+ * Rank 1 does something that replay does not cover, while every rank changes its files. Each needs a
+ * file "input.RANK". The output is the same in every run.
+ *
+ *   send     sends the processor's time-stamp counter, and checks that all ranks agree on it
+ *   write    writes that counter to a file
+ *   thread   appends to a file from a second thread
+ *   map      counts the rounds in a shared mapping of a file */
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <x86intrin.h>
+
+#include "paced.h"
+
+static void send_counter(void) {
+    static uint64_t total;
+    uint64_t counter = __rdtsc(), highest, lowest;
+    MPI_Bcast(&counter, 1, MPI_UINT64_T, 1, MPI_COMM_WORLD);
+    total += counter;
+    MPI_Allreduce(&total, &highest, 1, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
+    MPI_Allreduce(&total, &lowest, 1, MPI_UINT64_T, MPI_MIN, MPI_COMM_WORLD);
+    CHECK(highest == lowest);
+}
+
+static void write_counter(void) {
+    FILE *file = fopen("counter", "w");
+    fprintf(file, "%020llu\n", __rdtsc());
+    CHECK(fclose(file) == 0 && unlink("counter") == 0);
+}
+
+static void *append(void *unused) {
+    emit_file("threaded", "a", 1);
+    return unused;
+}
+
+static void append_from_thread(void) {
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, append, NULL) && !pthread_join(thread, NULL));
+}
+
+static void count_in_mapping(void) {
+    int fd = open(own("input"), O_RDWR);
+    unsigned char *count = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    state += ++*count;
+    CHECK(munmap(count, 1) == 0 && close(fd) == 0);
+}
+
+int main(int argc, char **argv) {
+    join();
+    while (next_round()) {
+        absorb_file(own("input"));
+        emit_file(own("input"), "w", 3);
+        emit_file(own("log"), "a", 1);
+        if (!strcmp(argv[1], "send")) send_counter();
+        if (rank == 1 && !strcmp(argv[1], "write")) write_counter();
+        if (rank == 1 && !strcmp(argv[1], "thread")) append_from_thread();
+        if (rank == 1 && !strcmp(argv[1], "map")) count_in_mapping();
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+    MPI_Finalize();
+    return 0;
+}

@@ -1,0 +1,79 @@
+//! Files end byte for byte as in a run without kills.
+
+use std::path::Path;
+
+use undying_integration_tests::{Run, program, python, source};
+
+use super::{RANKS, assert_only_restarted, assert_same_results, kill_at_random, rounds, with_inputs};
+
+const BATCH: usize = 5;
+
+fn survives_random_kills(run: Run, process: &Path, batches: usize) {
+    let run = with_inputs(run);
+    let clean = run.clone().stdin(rounds(batches * BATCH)).succeed();
+    assert_same_results(&kill_at_random(&run, process, 1, batches, BATCH), &clean);
+}
+
+fn compiled(name: &str) {
+    survives_random_kills(Run::new(RANKS, program(name)), &program(name), 30);
+}
+
+#[test]
+fn through_c_stdio() {
+    compiled("files_stdio.c");
+}
+
+#[test]
+fn through_cpp_streams() {
+    compiled("files_streams.cpp");
+}
+
+#[test]
+fn through_fortran_units() {
+    compiled("files_units.f90");
+}
+
+#[test]
+fn through_raw_system_calls() {
+    compiled("files_calls.c");
+}
+
+#[test]
+fn through_python() {
+    survives_random_kills(Run::new(RANKS, python()).arg(source("files_python.py")), &python(), 12);
+}
+
+#[test]
+fn a_wrappers_pipe_and_redirections_get_each_byte_once() {
+    let binary = program("files_stdio.c");
+    for script in [r#""$0" | cat >>out.$PMI_RANK"#, r#""$0" >>out.$PMI_RANK; :"#, r#"cat | "$0""#] {
+        let run = Run::new(RANKS, "sh").args(["-c", script]).arg(&binary);
+        let run = with_inputs(run).stdin(rounds(20));
+        let outcome = run.clone().kill("rank:0@msg:30").kill("rank:0@msg:30").kill("rank:1@msg:20").succeed();
+        assert_only_restarted(&outcome, &[0, 0, 1]);
+        assert_same_results(&outcome, &run.succeed());
+    }
+}
+
+#[test]
+fn a_restarted_wrapper_that_empties_or_removes_the_output_loses_none_of_it() {
+    let binary = program("files_stdio.c");
+    let scripts = [
+        r#""$0" >out.$PMI_RANK; :"#,
+        r#""$0" | cat >out.$PMI_RANK"#,
+        r#"rm -f log.$PMI_RANK; "$0"; :"#,
+    ];
+    for script in scripts {
+        let run = with_inputs(Run::new(RANKS, "bash").args(["-c", script]).arg(&binary));
+        let job = run.clone().stdin(rounds(10)).start();
+        job.wait_for("round 10", |job| {
+            let log = std::fs::read_to_string(job.path("log.1")).ok()?;
+            log.contains("\n10 2 ").then_some(())
+        });
+        job.find(1, "undying-stub").kill();
+        job.feed(rounds(10));
+        let outcome = job.succeed();
+        assert_eq!(outcome.stderr.contains("diverged"), script.starts_with("rm"), "{outcome}");
+        assert_same_results(&outcome, &run.stdin(rounds(20)).succeed());
+    }
+}

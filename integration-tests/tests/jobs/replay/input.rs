@@ -1,0 +1,53 @@
+//! Large inputs are read again, not logged.
+
+use undying_integration_tests::{Run, program};
+
+use super::{Dice, RANKS, assert_only_restarted, rounds, with_inputs};
+
+fn noise(length: usize) -> Vec<u8> {
+    let mut dice = Dice::new(2);
+    (0..length).map(|_| dice.below(256) as u8).collect()
+}
+
+#[test]
+fn ten_megabytes_of_standard_input_survive_kills_of_their_reader() {
+    let (binary, input) = (program("digest.c"), noise(10_000_000));
+    let run = Run::new(RANKS, &binary);
+    let (job, mut dice) = (run.start(), Dice::new(3));
+    job.wait_for("the start", |job| (job.named(1, &binary).len() == 1).then_some(()));
+    for (kills, part) in input.chunks(input.len() / 8).enumerate() {
+        let (reader, lines) = (job.find(0, &binary), job.stdout().lines().count());
+        job.feed(part);
+        let awaited = lines + 1 + dice.below(12) as usize;
+        job.wait_for("more output", |job| (job.stdout().lines().count() >= awaited).then_some(()));
+        reader.kill();
+        job.wait_for_stderr("; restarting", kills + 1);
+    }
+    let outcome = job.succeed();
+    assert_only_restarted(&outcome, &[0; 8]);
+    outcome.assert_same_lines_by_rank(&run.stdin(input).succeed(), RANKS);
+}
+
+#[test]
+fn a_large_file_that_nobody_changes_is_not_copied() {
+    let run = Run::new(RANKS, program("digest.c")).arg("large").file("large", noise(32 << 20));
+    // With a copy in the journal, the rank could not be replayed in so little room.
+    let tight = run.clone().options(["--log-memory", "8M", "--log-disk", "0", "--job-dir", "job"]);
+    let outcome = tight.kill("rank:0@msg:1200").succeed();
+    assert_only_restarted(&outcome, &[0]);
+    outcome.assert_same_lines_by_rank(&run.succeed(), RANKS);
+    assert_eq!(outcome.path("job/undo/copies").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn an_input_that_is_edited_from_outside_stops_the_job_that_needs_it_again() {
+    let binary = program("files_stdio.c");
+    let job = with_inputs(Run::new(RANKS, &binary)).stdin(rounds(2)).start();
+    job.wait_for_stdout("rank 1 round 2 ");
+    std::fs::write(job.path("input.1"), "edited").unwrap();
+    job.find(1, &binary).kill();
+    let outcome = job.finish();
+    assert!(!outcome.status.success(), "{outcome}");
+    outcome.assert_says(&["rank 1", "diverged", "input.1", "CRC"]);
+    outcome.assert_says(&["input.1 was changed by something other than the job's ranks"]);
+}
