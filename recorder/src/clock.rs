@@ -69,7 +69,7 @@ fn is_calendar(clock: clockid_t) -> bool {
 impl Recorder {
     #[inline]
     fn read_clock(&mut self, clock: clockid_t, slot: usize, real: i64) -> i64 {
-        if let Some(logged) = self.journal.replay_clock(slot) {
+        if let Some(logged) = self.journal.replay_clock(slot, real) {
             return logged;
         }
         let last = self.journal.last_reading(slot);

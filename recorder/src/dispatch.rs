@@ -163,10 +163,7 @@ fn route(call: &mut Call, request: Request, frame: &mut Frame) -> Step {
         Request::Query(Query { event: Event::Random, .. }) if refuses_key(call, frame) => {
             return Step::Return(-i64::from(libc::EAGAIN));
         }
-        Request::Thread => {
-            threads::note_clone();
-            return Step::StartThread;
-        }
+        Request::Thread => return Step::StartThread,
         Request::Unobservable(what) => files::lose_sight(what),
         Request::CreateTimer => snapshot::note_timer(),
         Request::SharedMemory => children::note_shared_memory(),

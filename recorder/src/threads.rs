@@ -2,24 +2,13 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::fs::{Dir, Mode, OFlags};
 
 use crate::{lock, seat, thread};
 
-static HAS_HAD_ANY: AtomicBool = AtomicBool::new(false);
 /// OpenBLAS stops these threads before a fork, and starts new ones when it next needs them.
 static BLAS_THREADS: Mutex<Vec<i32>> = Mutex::new(Vec::new());
-
-pub fn note_clone() {
-    HAS_HAD_ANY.store(true, Relaxed);
-}
-
-#[inline]
-pub fn has_ever_had_any() -> bool {
-    HAS_HAD_ANY.load(Relaxed)
-}
 
 /// The numbered entries of a directory in `/proc`.
 pub fn numbers_in(directory: &CStr) -> Vec<i32> {

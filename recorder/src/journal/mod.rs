@@ -8,6 +8,8 @@
 //! A body too large for one record goes first as `Part`s, numbered from 0, and the event's own record
 //! ends it. Parts that no such record ends were cut short by a kill, and mean nothing.
 
+mod clocks;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -19,16 +21,14 @@ use undying_protocol::Position;
 use undying_protocol::stream::{MAX_BODY, Record, StreamId, StreamReader, StreamWriter, Word};
 
 use crate::memory::Span;
-use crate::{job, threads};
+use crate::job;
+
+pub use clocks::CLOCKS;
 
 /// The most that a process keeps before it is known to be the rank.
 const MAX_PRIVATE_BYTES: usize = 256 << 20;
 /// In a record's kind: its body begins in the parts before it.
 const HAS_PARTS: u8 = 0x40;
-pub const CLOCKS: usize = 16;
-const DELTA_BITS: u32 = 52;
-/// How many reads of the clock in a row a replay may add.
-const MAX_EXTRA_CLOCK_READS: u32 = 10_000;
 
 static REPLAYING: AtomicBool = AtomicBool::new(false);
 
@@ -166,9 +166,7 @@ pub struct Journal {
     cursor: Position,
     /// The event to replay next; `None` once the journal is being written.
     next: Option<Record>,
-    /// Each clock's last value, in nanoseconds.
-    clocks: [i64; CLOCKS],
-    extra_clock_reads: u32,
+    clocks: clocks::Clocks,
     staging: Vec<u8>,
 }
 
@@ -222,8 +220,7 @@ impl Journal {
             reader: new_reader(),
             cursor: Position::START,
             next: None,
-            clocks: [0; CLOCKS],
-            extra_clock_reads: 0,
+            clocks: clocks::Clocks::default(),
             staging: Vec::new(),
         }
     }
@@ -316,9 +313,11 @@ impl Journal {
 
     /// The logged entry and data, or `None` if the replay is over.
     pub fn replay<T: DeserializeOwned>(&mut self, ask: Ask) -> Option<(T, Vec<u8>)> {
-        if ask.event != Event::Clock {
-            self.skip_clock_reads();
-        }
+        self.skip_clock_reads();
+        self.replay_next(ask)
+    }
+
+    fn replay_next<T: DeserializeOwned>(&mut self, ask: Ask) -> Option<(T, Vec<u8>)> {
         let record = self.next?;
         let mut body = whole_body(&mut self.reader, self.cursor, record);
         let mut rest = &body[..];
@@ -333,7 +332,6 @@ impl Journal {
         }
         let entry = decode(&mut rest);
         body.drain(..body.len() - rest.len());
-        self.extra_clock_reads = 0;
         self.advance(record.end());
         Some((entry, body))
     }
@@ -380,88 +378,5 @@ impl Journal {
                 }
             }
         })
-    }
-
-    pub fn last_reading(&self, clock: usize) -> i64 {
-        self.clocks[clock]
-    }
-
-    #[inline]
-    pub fn record_clock(&mut self, clock: usize, now: i64) {
-        let delta = now - std::mem::replace(&mut self.clocks[clock], now);
-        if delta.unsigned_abs() < 1 << (DELTA_BITS - 1) {
-            let value = (delta << 4 | clock as i64) as u64 & Word::MAX_VALUE;
-            self.sink.append(Word::inline(Event::Clock as u8, value), &[]);
-        } else {
-            self.record(Ask::new(Event::Clock, &[]), &(clock, now), None);
-        }
-    }
-
-    #[inline]
-    pub fn replay_clock(&mut self, clock: usize) -> Option<i64> {
-        let record = self.next?;
-        if record.word.kind() != Event::Clock as u8 && self.may_add_clock_read(clock) {
-            return Some(self.clocks[clock]);
-        }
-        let logged = self.take_clock_read(record);
-        if logged != clock {
-            if threads::has_ever_had_any() {
-                return self.replay_other_clock(clock);
-            }
-            job::diverge(
-                "a read of the clock",
-                format!("clock {logged}"),
-                format!("clock {clock}"),
-            );
-        }
-        Some(self.clocks[clock])
-    }
-
-    /// Returns which clock was read.
-    #[inline]
-    fn take_clock_read(&mut self, record: Record) -> usize {
-        if record.word.kind() != Event::Clock as u8 || record.word.body_size() > 0 {
-            let ((clock, now), _) = self
-                .replay::<(usize, i64)>(Ask::new(Event::Clock, &[]))
-                .expect("there is a record");
-            self.clocks[clock] = now;
-            return clock;
-        }
-        let value = record.word.0 as i64 >> 8;
-        let clock = value as usize % CLOCKS;
-        self.clocks[clock] += value >> 4;
-        self.advance(record.end());
-        clock
-    }
-
-    // How often a thread reads the clock while it waits for other threads depends on timing. So a
-    // process with threads may read it more or less often in replay. If that changes what the process
-    // sends or writes, the comparison of those shows it.
-
-    fn may_add_clock_read(&mut self, clock: usize) -> bool {
-        self.extra_clock_reads += 1;
-        threads::has_ever_had_any()
-            && self.clocks[clock] != 0
-            && self.extra_clock_reads <= MAX_EXTRA_CLOCK_READS
-    }
-
-    fn next_clock_read(&self) -> Option<Record> {
-        self.next.filter(|next| next.word.kind() == Event::Clock as u8)
-    }
-
-    #[cold]
-    fn replay_other_clock(&mut self, clock: usize) -> Option<i64> {
-        while let Some(record) = self.next_clock_read() {
-            if self.take_clock_read(record) == clock {
-                return Some(self.clocks[clock]);
-            }
-        }
-        self.replay_clock(clock)
-    }
-
-    fn skip_clock_reads(&mut self) {
-        while let Some(record) = self.next_clock_read().filter(|_| threads::has_ever_had_any()) {
-            self.take_clock_read(record);
-        }
     }
 }
