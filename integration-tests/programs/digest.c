@@ -1,7 +1,7 @@
 /* Usage: digest [FILE]
  *
- * Rank 0 reads the file, or else its input, in pieces of many sizes, and hands each to another rank.
- * Every rank prints what it has had so far. */
+ * Rank 0 reads the file, or else its input, in pieces of many sizes, and tells the others what
+ * it has had so far, which they print. The job ends with its input. */
 #include "paced.h"
 
 int main(int argc, char **argv) {
@@ -15,6 +15,11 @@ int main(int argc, char **argv) {
         MPI_Bcast(&state, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
         printf("rank %d round %d state %016" PRIx64 "\n", rank, round_number, state);
         fflush(stdout);
+    }
+    if (rank == 0) {
+        puts("rank 0 has read it all");
+        fflush(stdout);
+        getchar();
     }
     MPI_Finalize();
     return 0;

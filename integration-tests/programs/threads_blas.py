@@ -21,8 +21,9 @@ while True:
     number += 1
     if not world.bcast(world.rank == 0 and sys.stdin.read(1)):
         break
-    matrix = world.allreduce(matrix @ matrix.T) % 11 + world.rank
+    product = matrix @ matrix.T
     assert len(os.listdir("/proc/self/task")) > 1 or len(os.sched_getaffinity(0)) == 1
+    matrix = world.allreduce(product) % 11 + world.rank
     drawn = random.random(), numpy.random.default_rng().random(), hash("text"), id(object())
     told.append(world.allgather((drawn, time.time(), os.getpid(), os.urandom(8))))
 

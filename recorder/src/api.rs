@@ -4,12 +4,13 @@
 //! only one recorder, and the library's has been at work since before `main`. So every call goes
 //! through a table of entry points, which is the library's if that is loaded.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
 use undying_protocol::Position;
 
+use crate::state::Recorder;
 use crate::thread::{Inside, ThreadState};
 use crate::{clock, cpu, job, journal, seat, snapshot, state, thread, threads};
 
@@ -30,7 +31,13 @@ pub struct EntryPoints {
     prepare_snapshot: extern "C" fn(position: &mut u64) -> *const c_char,
     wake: extern "C" fn(position: u64),
     rearm_after_fork: extern "C" fn(),
+    end_prologue: extern "C" fn() -> u64,
+    /// Returns like `prepare_snapshot`. The two sides may have different allocators, hence the callback.
+    save_place: extern "C" fn(into: *mut c_void, store: StorePlace) -> *const c_char,
+    jump: extern "C" fn(position: u64, bytes: *const u8, length: usize),
 }
+
+type StorePlace = extern "C" fn(into: *mut c_void, position: u64, bytes: *const u8, length: usize);
 
 macro_rules! entry_point {
     (($($name:ident: $type:ty),*) $(-> $result:ty)? $body:block) => {{
@@ -54,11 +61,38 @@ pub const ENTRY_POINTS: EntryPoints = EntryPoints {
         state::with(|recorder| recorder.journal.pool().want_snapshot_after(bytes));
     }),
     prepare_snapshot: entry_point!((position: &mut u64) -> *const c_char {
-        snapshot::prepare().map(|at| *position = at.0).err().map_or(std::ptr::null(), CStr::as_ptr)
+        refusal_of(snapshot::prepare().map(|at| *position = at.0))
     }),
     wake: entry_point!((position: u64) { snapshot::wake(Position(position)) }),
     rearm_after_fork: entry_point!(() { snapshot::rearm() }),
+    end_prologue: entry_point!(() -> u64 {
+        let _inside = thread::enter();
+        state::with(|recorder| recorder.journal.end_prologue()).unwrap_or_default().0
+    }),
+    save_place: entry_point!((into: *mut c_void, store: StorePlace) -> *const c_char {
+        let _inside = thread::enter();
+        let saved = state::with(Recorder::save_place).unwrap_or(Err(state::NOT_JOURNALLED));
+        refusal_of(saved.map(|(at, bytes)| store(into, at.0, bytes.as_ptr(), bytes.len())))
+    }),
+    jump: entry_point!((position: u64, bytes: *const u8, length: usize) {
+        let _inside = thread::enter();
+        // SAFETY: the one caller passes a slice.
+        let bytes = unsafe { std::slice::from_raw_parts(bytes, length) };
+        state::with(|recorder| recorder.jump(Position(position), bytes));
+    }),
 };
+
+fn refusal_of(outcome: Result<(), &'static CStr>) -> *const c_char {
+    outcome.err().map_or(std::ptr::null(), CStr::as_ptr)
+}
+
+fn unless_refused(refusal: *const c_char) -> Result<(), &'static str> {
+    if refusal.is_null() {
+        return Ok(());
+    }
+    // SAFETY: a refusal is a string literal.
+    Err(unsafe { CStr::from_ptr(refusal) }.to_str().unwrap_or_default())
+}
 
 #[inline]
 fn recorder() -> &'static EntryPoints {
@@ -151,12 +185,8 @@ impl Saved {
 /// Saves what a fork made now would not keep, or says why the fork would be unfaithful.
 pub fn prepare_snapshot() -> Result<Saved, &'static str> {
     let mut position = 0;
-    let refusal = (recorder().prepare_snapshot)(&mut position);
-    if refusal.is_null() {
-        return Ok(Saved(Position(position)));
-    }
-    // SAFETY: a refusal is a string literal.
-    Err(unsafe { CStr::from_ptr(refusal) }.to_str().unwrap_or_default())
+    unless_refused((recorder().prepare_snapshot)(&mut position))?;
+    Ok(Saved(Position(position)))
 }
 
 /// Makes a woken snapshot replay the journal from where it was taken.
@@ -167,4 +197,38 @@ pub fn wake(saved: &Saved) {
 /// Lets the child of a fork that was made inside go on as the rank.
 pub fn rearm_after_fork() {
     (recorder().rearm_after_fork)();
+}
+
+/// Marks the end of the program's set-up, and returns where that is in the journal. If the board says
+/// that this life is to jump, [`jump`] must come next.
+pub fn end_prologue() -> Position {
+    Position((recorder().end_prologue)())
+}
+
+/// What a process that has replayed the prologue needs in order to go on from a checkpoint.
+#[derive(Clone, Debug, Default)]
+pub struct Place {
+    /// It needs the journal from here on.
+    pub journal: Position,
+    pub bytes: Vec<u8>,
+}
+
+pub fn save_place() -> Result<Place, &'static str> {
+    extern "C" fn store(into: *mut c_void, position: u64, bytes: *const u8, length: usize) {
+        // SAFETY: `into` is the place below, and the bytes are a slice.
+        unsafe {
+            *into.cast() = Place {
+                journal: Position(position),
+                bytes: std::slice::from_raw_parts(bytes, length).to_vec(),
+            };
+        }
+    }
+    let mut place = Place::default();
+    unless_refused((recorder().save_place)((&raw mut place).cast(), store))?;
+    Ok(place)
+}
+
+/// Replays the journal from `place` on.
+pub fn jump(place: &Place) {
+    (recorder().jump)(place.journal.0, place.bytes.as_ptr(), place.bytes.len());
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use libc::clockid_t;
 use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
 use crate::cpu::{self, Call};
 use crate::journal::CLOCKS;
@@ -133,9 +134,10 @@ pub fn answer(ClockRead { clock, unit, into }: ClockRead) -> i64 {
 }
 
 /// A count that goes on from where the last incarnation's stopped.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Steady {
     last: i64,
+    #[serde(skip)]
     offset: i64,
 }
 
@@ -149,7 +151,7 @@ impl Steady {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Usage {
     /// User and system time of the children, the process and the thread.
     times: [[Steady; 2]; 3],

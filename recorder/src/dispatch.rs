@@ -8,13 +8,13 @@ use std::ffi::{c_int, c_void};
 use undying_os::process::real_pid;
 
 use crate::cpu::{self, Call, Frame};
-use crate::journal::Event;
-use crate::request::{Query, Request, Spawn};
+
+use crate::request::{Request, Spawn};
 use crate::seat::{self, Mode};
 use crate::signals::{self, WaitMask};
 use crate::state::{self, Recorder};
 use crate::thread::{self, ThreadState};
-use crate::{children, clock, files, identity, job, snapshot, threads};
+use crate::{children, clock, files, identity, job, snapshot};
 
 /// `PR_SET_SYSCALL_USER_DISPATCH`.
 pub const SET_DISPATCH: c_int = 59;
@@ -110,7 +110,7 @@ fn handle(frame: &mut Frame) {
         Request::SignalMask => Step::Return(signals::set_mask(&call, frame)),
         Request::Plain => Step::Pass,
         Request::Spawn(how) => spawn(&call, how),
-        _ if is_recording => route(&mut call, request, frame),
+        _ if is_recording => route(&mut call, request),
         Request::Wait(wait) => {
             drop(inside);
             return frame.finish(children::wait_unjournalled(&call, wait));
@@ -153,16 +153,13 @@ fn stand_down() -> Step {
     Step::Pass
 }
 
-fn route(call: &mut Call, request: Request, frame: &mut Frame) -> Step {
+fn route(call: &mut Call, request: Request) -> Step {
     match request {
         Request::ProcessId => return Step::Return(identity::process().into()),
         Request::ParentId => return Step::Return(identity::parent().into()),
         Request::ThreadId => return Step::Return(identity::thread().into()),
         Request::Clock(read) => return Step::Return(clock::answer(read)),
         Request::Refused(errno) => return Step::Return(-i64::from(errno)),
-        Request::Query(Query { event: Event::Random, .. }) if refuses_key(call, frame) => {
-            return Step::Return(-i64::from(libc::EAGAIN));
-        }
         Request::Thread => return Step::StartThread,
         Request::Unobservable(what) => files::lose_sight(what),
         Request::CreateTimer => snapshot::note_timer(),
@@ -232,15 +229,4 @@ fn spawn(call: &Call, how: Spawn) -> Step {
     let may_be_wrapper = !seat::is_claimed() && arm();
     seat::stop_recording(if may_be_wrapper { Mode::Bystander } else { Mode::Inert });
     Step::Return(0)
-}
-
-/// The vDSO can make random numbers without the kernel, from a key that it renews at any time. If it
-/// is refused the key, it passes the program's request on as a call of its own.
-fn refuses_key(call: &Call, frame: &mut Frame) -> bool {
-    const KEY_BYTES: usize = 32;
-    let asks_for_key = call.arguments[1..3] == [KEY_BYTES, 0]
-        && !cpu::thread_state().was_refused_key.get()
-        && threads::is_in_library(frame.call_site(), b"linux-vdso");
-    cpu::thread_state().was_refused_key.set(asks_for_key);
-    asks_for_key
 }

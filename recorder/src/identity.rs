@@ -80,6 +80,11 @@ pub fn translate(call: &mut Call, path: Option<PathArgument>) -> Option<CString>
             call.arguments[index] = real as usize;
         }
     }
+    if call.number == libc::SYS_clock_getres && (call.arguments[0] as i32) < 0 {
+        // The number of a CPU clock has an id in it.
+        let clock = call.arguments[0] as i32;
+        call.arguments[0] = (!to_real(!(clock >> 3)) << 3 | clock & 7) as usize;
+    }
     let path = path?;
     let translated = translate_path(path.name.to_str().ok()?)?;
     call.arguments[path.index] = translated.as_ptr() as usize;

@@ -17,6 +17,7 @@ mod identity;
 mod job;
 mod journal;
 mod memory;
+mod place;
 mod query;
 mod request;
 mod seat;
@@ -25,7 +26,9 @@ mod snapshot;
 mod state;
 mod thread;
 mod threads;
+mod vdso;
 
+pub use api::{Place, end_prologue, jump, save_place};
 pub use api::{Saved, as_program, claim, enter, has_own_threads, is_replaying, prepare_snapshot};
 pub use api::{rearm_after_fork, start, wake, want_snapshot_after, wtime};
 pub use thread::Inside;

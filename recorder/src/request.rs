@@ -192,10 +192,11 @@ pub struct Wait {
 }
 
 impl Request {
-    /// The path that the call looks up, where it only has one.
+    /// The path of the existing file that the call is about.
     pub fn path(&self) -> Option<PathArgument> {
         match *self {
             Request::Open(Open { path, .. })
+            | Request::Change(Change::Link { from: Target::Path(path), .. })
             | Request::Query(Query { target: Some(Target::Path(path)), .. }) => Some(path),
             _ => None,
         }

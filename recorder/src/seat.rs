@@ -17,7 +17,7 @@ use undying_protocol::Position;
 
 use crate::journal::{self, Journal};
 use crate::state::{self, Recorder};
-use crate::{cpu, dispatch, identity, job, thread};
+use crate::{cpu, dispatch, identity, job, thread, vdso};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -117,6 +117,7 @@ fn start_unless(is_too_late: impl FnOnce(Seat) -> bool) {
     HOLDS_JOURNAL.store(journal.is_shared(), Relaxed);
     state::adopt(Recorder::new(journal));
     MODE.store(Mode::Recording as u8, SeqCst);
+    vdso::divert();
     dispatch::start();
 }
 

@@ -31,17 +31,16 @@ pub fn note_timer() {
 pub fn prepare() -> Result<Position, &'static CStr> {
     let _inside = thread::enter();
     let prepared = state::with(|recorder| {
-        if recorder.children.any_alive() {
-            return Err(c"it has a child process");
-        }
+        recorder.check_alone()?;
         if HAS_POSIX_TIMER.load(Relaxed) {
             return Err(c"it uses a POSIX timer");
         }
         recorder.files.check_forkable()?;
         save();
+        recorder.journal.forget_jump();
         Ok(recorder.journal.position())
     });
-    prepared.unwrap_or(Err(c"its main thread is not the one that is recorded"))
+    prepared.unwrap_or(Err(state::NOT_JOURNALLED))
 }
 
 fn save() {

@@ -1,6 +1,7 @@
 //! The recorder's state, which belongs to the journalled thread.
 
 use std::cell::UnsafeCell;
+use std::ffi::CStr;
 
 use serde::{Deserialize, Serialize};
 use undying_os::process::real_pid;
@@ -12,6 +13,7 @@ use crate::journal::{self, Ask, Event, Journal};
 use crate::{cpu, identity, job};
 
 const FORMAT_VERSION: u32 = 1;
+pub const NOT_JOURNALLED: &CStr = c"the thread that calls MPI is not the one that is recorded";
 
 pub struct Recorder {
     pub journal: Journal,

@@ -12,8 +12,6 @@ pub struct ThreadState {
     selector: Cell<u8>,
     /// True of at most one thread, which alone may touch the journal.
     pub is_journalled: Cell<bool>,
-    /// The thread's last call was the vDSO's request for a random key, and we refused it.
-    pub was_refused_key: Cell<bool>,
 }
 
 impl ThreadState {

@@ -45,7 +45,7 @@ pub unsafe fn note_thread(created: *const libc::pthread_t, routine: usize) {
 
 /// Whether `address` is in a library that has `part` in its name. `dladdr` would wait for a `dlopen` in
 /// another thread, which may be waiting for this one.
-pub fn is_in_library(address: usize, part: &[u8]) -> bool {
+fn is_in_library(address: usize, part: &[u8]) -> bool {
     unsafe extern "C" fn visit(
         object: *mut libc::dl_phdr_info,
         _: usize,

@@ -1,5 +1,6 @@
 //! The store's entries, and where each is kept.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -52,8 +53,31 @@ pub(crate) struct Layout {
 impl Layout {
     pub const FOLDERS: [&str; 5] = ["names", "files", "links", "copies", "drafts"];
 
-    pub fn of(job_dir: &Path) -> Layout {
-        Layout { root: job_dir.join("undo") }
+    pub fn of(job_dir: &Path, generation: u64) -> Layout {
+        Layout { root: Layout::all(job_dir).join(generation.to_string()) }
+    }
+
+    /// The directory that holds every generation.
+    pub fn all(job_dir: &Path) -> PathBuf {
+        job_dir.join("undo")
+    }
+
+    pub fn load_names(&self) -> io::Result<BTreeMap<PathBuf, Before>> {
+        let mut names = BTreeMap::new();
+        // A rollback that was cut short as it began the record anew has left no such folder.
+        for found in self
+            .names()
+            .exists()
+            .then(|| fs::read_dir(self.names()))
+            .transpose()?
+            .into_iter()
+            .flatten()
+        {
+            if let Some(Name { path, before }) = load(&found?.path())? {
+                names.insert(PathBuf::from(path), before);
+            }
+        }
+        Ok(names)
     }
 
     pub fn version(&self) -> PathBuf {

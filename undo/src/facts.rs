@@ -63,7 +63,12 @@ impl From<Statx> for Facts {
             |time: StatxTimestamp| Duration::new(time.tv_sec.max(0) as u64, time.tv_nsec);
         let has_birth = found.stx_mask & StatxFlags::BTIME.bits() != 0;
         let born = if has_birth { since_epoch(found.stx_btime).as_nanos() as u64 } else { 0 };
-        let device = u64::from(found.stx_dev_major) << 32 | u64::from(found.stx_dev_minor);
+        // A device's number may change when the machine restarts, so it serves only for want of better.
+        let device = if born == 0 {
+            u64::from(found.stx_dev_major) << 32 | u64::from(found.stx_dev_minor)
+        } else {
+            0
+        };
         let id = [device, found.stx_ino, born].into_iter().fold(0u64, |hash, part| {
             let mixed = (hash ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             mixed ^ mixed >> 32

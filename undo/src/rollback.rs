@@ -9,8 +9,8 @@ use std::time::SystemTime;
 
 use rustix::fs::FileType;
 
-use crate::entry::{self, Before, Layout, Name, Original};
-use crate::{Facts, FileId};
+use crate::entry::{self, Before, Layout, Original};
+use crate::{Facts, FileId, generations};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -35,10 +35,12 @@ pub struct Rollback {
     pub had_children: bool,
 }
 
-/// Restores every path that the job touched and begins a new record. No rank may be running.
-/// Only an [`Error::Io`] can leave the work half done.
-pub fn roll_back(job_dir: &Path) -> Result<Rollback, Error> {
-    let layout = Layout::of(job_dir);
+/// Restores every path that the job has touched since `generation` began, and begins that anew. Older
+/// generations stay valid, and newer ones are forgotten. No rank may be running.
+///
+/// Only an [`Error::Io`] or a kill can leave the work half done, and then it can be repeated.
+pub fn roll_back(job_dir: &Path, generation: u64) -> Result<Rollback, Error> {
+    let layout = Layout::of(job_dir, generation);
     if let Ok(reason) = fs::read_to_string(layout.spoiled()) {
         return Err(Error::Spoiled(reason));
     }
@@ -57,6 +59,10 @@ pub fn roll_back(job_dir: &Path) -> Result<Rollback, Error> {
             return Err(Error::Lost(path.clone()));
         }
     }
+    let present = generations::present(job_dir).map_err(about(job_dir))?;
+    for newer in present.into_iter().filter(|&other| other > generation) {
+        generations::forget(job_dir, newer).map_err(about(job_dir))?;
+    }
     // All is set aside before anything is restored, since one file may be under several names.
     for (path, before) in &names {
         work.set_aside(path, before).map_err(about(path))?;
@@ -66,7 +72,7 @@ pub fn roll_back(job_dir: &Path) -> Result<Rollback, Error> {
     }
 
     let had_children = work.layout.children().exists();
-    crate::begin(job_dir).map_err(about(&work.layout.root))?;
+    generations::begin(job_dir, generation).map_err(about(&work.layout.root))?;
     let displaced = Some(work.displaced).filter(|folder| folder.exists());
     Ok(Rollback { paths: names.len(), displaced, had_children })
 }
@@ -82,12 +88,7 @@ fn unused_folder(job_dir: &Path) -> PathBuf {
 
 /// Parents sort first. Whatever is inside a directory that the job made goes with that directory.
 fn load_names(layout: &Layout) -> io::Result<BTreeMap<PathBuf, Before>> {
-    let mut names = BTreeMap::new();
-    for found in fs::read_dir(layout.names())? {
-        if let Some(Name { path, before }) = entry::load(&found?.path())? {
-            names.insert(PathBuf::from(path), before);
-        }
-    }
+    let mut names = layout.load_names()?;
     let no_directories =
         names.iter().filter(|(_, before)| !matches!(before, Before::Directory { .. }));
     let no_directories: HashSet<PathBuf> = no_directories.map(|(path, _)| path.clone()).collect();

@@ -1,9 +1,9 @@
 //! Keeps what a rank is about to destroy. This runs inside ranks, so it stays off the C heap.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::BorrowedFd;
-use std::os::unix::fs::DirBuilderExt;
+
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, RenameFlags};
@@ -12,34 +12,30 @@ use rustix::io::Errno;
 use crate::entry::{self, Before, Layout, Name, Original};
 use crate::{Facts, FileId, descriptor_path, path_of};
 
-/// Starts an empty record of the job's changes, in place of any earlier one.
-pub fn begin(job_dir: &Path) -> io::Result<()> {
-    let layout = Layout::of(job_dir);
-    if layout.root.exists() {
-        fs::remove_dir_all(&layout.root)?;
-    }
-    for folder in Layout::FOLDERS {
-        // The copies are of files that other users may have no right to read.
-        DirBuilder::new().recursive(true).mode(0o700).create(layout.root.join(folder))?;
-    }
-    fs::write(layout.version(), entry::VERSION)
-}
-
 /// A rank's handle on the record. Paths are absolute, with no symbolic link before the last name.
 #[derive(Debug)]
 pub struct Store {
     layout: Layout,
+    /// A later generation is what a job resumes from after a crash of the machine.
+    is_durable: bool,
 }
 
 impl Store {
-    pub fn of(job_dir: &Path) -> Store {
-        Store { layout: Layout::of(job_dir) }
+    pub fn of(job_dir: &Path, generation: u64) -> Store {
+        Store { layout: Layout::of(job_dir, generation), is_durable: generation > 0 }
+    }
+
+    /// Whether the launcher has dropped this generation, which explains any error.
+    pub fn is_forgotten(&self) -> bool {
+        self.is_durable && !self.layout.root.exists()
     }
 
     /// Call before creating `path` or changing its mode or times.
     pub fn before_change(&self, path: &Path) -> io::Result<()> {
         let name = self.layout.name(path);
-        if path.starts_with(&self.layout.root) || name.exists() {
+        if self.layout.root.parent().is_some_and(|records| path.starts_with(records))
+            || name.exists()
+        {
             return Ok(());
         }
         let before = match Facts::at(path)? {
@@ -77,6 +73,7 @@ impl Store {
         }
         fs::hard_link(path, &link)
             .or_else(|error| unless_published(&link, error))
+            .and_then(|()| self.settle(&link))
             .or_else(|_| self.keep_copy(id, path))
     }
 
@@ -166,8 +163,12 @@ impl Store {
         let mut unique = [0; 8];
         rustix::rand::getrandom(&mut unique, rustix::rand::GetRandomFlags::empty())?;
         let draft = self.layout.draft(u64::from_ne_bytes(unique));
-        let outcome =
-            File::create_new(&draft).and_then(|mut file| fill(&mut file)).and_then(|()| {
+        let outcome = File::create_new(&draft)
+            .and_then(|mut file| {
+                fill(&mut file)?;
+                if self.is_durable { file.sync_all() } else { Ok(()) }
+            })
+            .and_then(|()| {
                 match rustix::fs::renameat_with(CWD, &draft, CWD, entry, RenameFlags::NOREPLACE) {
                     // NFS has no such rename.
                     Err(Errno::INVAL) => fs::hard_link(&draft, entry),
@@ -175,7 +176,16 @@ impl Store {
                 }
             });
         let _ = fs::remove_file(&draft);
-        outcome.or_else(|error| unless_published(entry, error))
+        outcome.or_else(|error| unless_published(entry, error))?;
+        self.settle(entry)
+    }
+
+    /// The entry must reach the disk before the change that it undoes.
+    fn settle(&self, entry: &Path) -> io::Result<()> {
+        entry
+            .parent()
+            .filter(|_| self.is_durable)
+            .map_or(Ok(()), |folder| File::open(folder)?.sync_all())
     }
 }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
-use undying_undo::{Error, Store, begin, roll_back};
+use undying_undo::{Error, Facts, FileId, Store, begin, roll_back, sync};
 
 const NAMES: [&str; 8] = ["a", "b", "twin", "link", "old/c", "old/d", "new", "new/e"];
 
@@ -28,13 +28,14 @@ enum Change {
 struct Job {
     files: PathBuf,
     dir: TempDir,
-    store: Store,
+    stores: Vec<Store>,
     _files: TempDir,
 }
 
 impl Job {
-    fn new(job_dirs_in: &Path) -> Job {
-        let (scratch, dir) = (TempDir::new().unwrap(), TempDir::new_in(job_dirs_in).unwrap());
+    fn new(files_in: &Path, job_dirs_in: &Path) -> Job {
+        let (scratch, dir) =
+            (TempDir::new_in(files_in).unwrap(), TempDir::new_in(job_dirs_in).unwrap());
         let files = scratch.path().canonicalize().unwrap();
         fs::create_dir(files.join("old")).unwrap();
         for name in ["a", "b", "old/c"] {
@@ -42,16 +43,20 @@ impl Job {
         }
         fs::write(files.join("twin"), "another").unwrap();
         symlink("nowhere/at/all", files.join("link")).unwrap();
-        begin(dir.path()).unwrap();
-        Job { files, store: Store::of(dir.path()), dir, _files: scratch }
+        begin(dir.path(), 0).unwrap();
+        Job { files, stores: vec![Store::of(dir.path(), 0)], dir, _files: scratch }
+    }
+
+    fn keep(&self, tell: impl Fn(&Store) -> std::io::Result<()>) {
+        self.stores.iter().for_each(|store| tell(store).unwrap());
     }
 
     fn write(&self, name: &str, offset: impl FnOnce(&File) -> u64, act: impl FnOnce(&File, u64)) {
         let path = self.files.join(name);
-        self.store.before_change(&path).unwrap();
+        self.keep(|store| store.before_change(&path));
         if let Ok(file) = File::options().write(true).create(true).truncate(false).open(path) {
             let offset = offset(&file);
-            self.store.before_write(file.as_fd(), offset).unwrap();
+            self.keep(|store| store.before_write(file.as_fd(), offset).map(drop));
             act(&file, offset);
         }
     }
@@ -69,24 +74,24 @@ impl Job {
                 return self.write(name, |_| 2, |file, to| file.set_len(to).unwrap());
             }
             Change::Remove(name) => {
-                self.store.before_removal(&at(name)).unwrap();
+                self.keep(|store| store.before_removal(&at(name)));
                 fs::remove_file(at(name)).or_else(|_| fs::remove_dir(at(name)))
             }
             Change::Rename(from, to) => {
-                self.store.before_rename(&at(from), &at(to)).unwrap();
+                self.keep(|store| store.before_rename(&at(from), &at(to)));
                 fs::rename(at(from), at(to))
             }
             Change::Link(from, to) => {
-                self.store.before_change(&at(from)).unwrap();
-                self.store.before_change(&at(to)).unwrap();
+                self.keep(|store| store.before_change(&at(from)));
+                self.keep(|store| store.before_change(&at(to)));
                 fs::hard_link(at(from), at(to))
             }
             Change::MakeDirectory(name) => {
-                self.store.before_change(&at(name)).unwrap();
+                self.keep(|store| store.before_change(&at(name)));
                 fs::create_dir(at(name))
             }
             Change::Chmod(name) => {
-                self.store.before_change(&at(name)).unwrap();
+                self.keep(|store| store.before_change(&at(name)));
                 fs::set_permissions(at(name), Permissions::from_mode(0o700))
             }
         };
@@ -106,6 +111,11 @@ fn tree(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
         );
     }
     found
+}
+
+fn ids(root: &Path) -> Vec<FileId> {
+    let files = tree(root).into_keys().filter_map(|path| Facts::at(&path).unwrap());
+    files.filter(Facts::is_regular).map(|facts| facts.id).collect()
 }
 
 fn change() -> impl Strategy<Value = Change> {
@@ -128,27 +138,53 @@ proptest! {
     /// A job directory on another file system can keep no links, only copies.
     #[test]
     fn any_changes_are_undone(changes in proptest::collection::vec(change(), 0..25), elsewhere: bool) {
-        let job = Job::new(&if elsewhere { "/dev/shm".into() } else { std::env::temp_dir() });
+        let job = Job::new(&std::env::temp_dir(), &if elsewhere { "/dev/shm".into() } else { std::env::temp_dir() });
         let before = tree(&job.files);
         changes.iter().for_each(|change| job.apply(change));
-        roll_back(job.dir.path()).unwrap();
+        roll_back(job.dir.path(), 0).unwrap();
         prop_assert_eq!(tree(&job.files), before);
+    }
+
+    #[test]
+    fn going_back_to_a_later_generation_leaves_the_first_valid(
+        [early, late, again] in proptest::array::uniform3(proptest::collection::vec(change(), 0..12)),
+    ) {
+        // Shared memory has no disk to wait for.
+        let mut job = Job::new(Path::new("/dev/shm"), Path::new("/dev/shm"));
+        let at_start = tree(&job.files);
+        early.iter().for_each(|change| job.apply(change));
+        begin(job.dir.path(), 1).unwrap();
+        job.stores.push(Store::of(job.dir.path(), 1));
+        sync(job.dir.path()).unwrap();
+        let (at_line, ids_at_line) = (tree(&job.files), ids(&job.files));
+
+        late.iter().for_each(|change| job.apply(change));
+        let outcome = roll_back(job.dir.path(), 1);
+        prop_assume!(!matches!(outcome, Err(Error::Spoiled(_))));
+        outcome.unwrap();
+        prop_assert_eq!(tree(&job.files), at_line);
+        prop_assert_eq!(ids(&job.files), ids_at_line);
+
+        again.iter().for_each(|change| job.apply(change));
+        roll_back(job.dir.path(), 0).unwrap();
+        prop_assert_eq!(tree(&job.files), at_start);
+        prop_assert!(job.stores[1].is_forgotten());
     }
 }
 
 #[test]
 fn what_the_job_wrote_is_kept_by_each_rollback() {
-    let job = Job::new(&std::env::temp_dir());
+    let job = Job::new(&std::env::temp_dir(), &std::env::temp_dir());
     for round in ["1", "2"] {
         let changes = [Change::Append("a"), Change::Rename("b", "new"), Change::Write("new", 0)];
         changes.iter().for_each(|change| job.apply(change));
         assert_eq!(
-            fs::read_dir(job.dir.path().join("undo/copies")).unwrap().count(),
+            fs::read_dir(job.dir.path().join("undo/0/copies")).unwrap().count(),
             1,
             "appending copies nothing"
         );
 
-        let displaced = roll_back(job.dir.path()).unwrap().displaced.unwrap();
+        let displaced = roll_back(job.dir.path(), 0).unwrap().displaced.unwrap();
         assert!(displaced.ends_with(round));
         let kept = displaced.join(job.files.strip_prefix("/").unwrap());
         assert_eq!(fs::read_to_string(kept.join("a.appended")).unwrap(), "NEW");
@@ -159,12 +195,12 @@ fn what_the_job_wrote_is_kept_by_each_rollback() {
 #[test]
 fn an_unsound_rollback_is_refused_and_touches_nothing() {
     let refusal = |harm: &dyn Fn(&Job)| {
-        let job = Job::new(&std::env::temp_dir());
+        let job = Job::new(&std::env::temp_dir(), &std::env::temp_dir());
         job.apply(&Change::Append("a"));
         job.apply(&Change::Append("b"));
         harm(&job);
         let before = tree(&job.files);
-        let error = roll_back(job.dir.path()).unwrap_err();
+        let error = roll_back(job.dir.path(), 0).unwrap_err();
         assert_eq!(tree(&job.files), before);
         error
     };
@@ -172,6 +208,6 @@ fn an_unsound_rollback_is_refused_and_touches_nothing() {
     assert!(moved.to_string().contains("old, a directory older than the job"), "{moved}");
     let removed = refusal(&|job| fs::remove_file(job.files.join("b")).unwrap());
     assert!(matches!(removed, Error::Lost(path) if path.ends_with("b")));
-    let newer = refusal(&|job| fs::write(job.dir.path().join("undo/version"), "2\n").unwrap());
+    let newer = refusal(&|job| fs::write(job.dir.path().join("undo/0/version"), "2\n").unwrap());
     assert!(matches!(newer, Error::Incomplete(_)));
 }

@@ -6,8 +6,6 @@ use libc::{clockid_t, time_t, timespec, timeval};
 use undying_recorder::interposing::read_clock;
 
 const NANOSECONDS: i64 = 1_000_000_000;
-/// C's `TIME_UTC`.
-const UTC: c_int = 1;
 
 #[unsafe(no_mangle)]
 pub extern "C" fn clock_gettime(clock: clockid_t, into: Option<&mut timespec>) -> c_int {
@@ -43,9 +41,4 @@ pub extern "C" fn time(into: Option<&mut time_t>) -> time_t {
         *into = now;
     }
     now
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn timespec_get(into: Option<&mut timespec>, base: c_int) -> c_int {
-    if base == UTC && clock_gettime(libc::CLOCK_REALTIME, into) == 0 { UTC } else { 0 }
 }

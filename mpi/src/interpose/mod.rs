@@ -11,7 +11,7 @@ use undying_recorder::interposing::{self, ENTRY_POINTS, EntryPoints};
 #[unsafe(no_mangle)]
 pub static undying_recorder_1: EntryPoints = ENTRY_POINTS;
 
-/// libc's own may answer from the vDSO. Other libraries' constructors call this before ours has run.
+/// Other libraries' constructors call this before ours has run.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn getrandom(buffer: *mut c_void, length: usize, flags: c_uint) -> isize {
     interposing::start();

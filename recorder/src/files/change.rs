@@ -12,7 +12,7 @@ use super::table::{Files, Hold, Kind};
 use super::{as_path, borrow, keep};
 use crate::cpu::Call;
 use crate::job;
-use crate::journal::{Ask, Event};
+use crate::journal::{self, Ask, Event};
 use crate::request::{Change, Target};
 use crate::state::Recorder;
 
@@ -30,40 +30,39 @@ fn id_at(path: &[u8]) -> Option<FileId> {
 }
 
 impl Change {
-    /// Keeps whatever the change destroys. `None` if it concerns no ordinary file.
-    pub(super) fn keep(self) -> Option<Places> {
-        let bytes = |path: PathBuf| path.into_os_string().into_vec();
+    /// `None` if the change concerns no ordinary file.
+    pub(super) fn locate(self) -> Option<Places> {
+        let path = |target| Some(keep::locate(target)?.into_os_string().into_vec());
         let (from, to) = match self {
-            Change::Create(to) => {
-                (None, Some(keep::locate(to).inspect(|to| keep::before_creation(to))?))
-            }
-            Change::Link { from, to } => (
-                keep::locate(from),
-                Some(keep::locate(to).inspect(|to| keep::before_creation(to))?),
-            ),
-            Change::Remove(from) => {
-                (Some(keep::locate(from).inspect(|from| keep::before_removal(from))?), None)
-            }
-            Change::Rename { from, to } => {
-                let (from, to) = (keep::locate(from)?, keep::locate(to)?);
-                keep::before_rename(&from, &to);
-                (Some(from), Some(to))
-            }
-            Change::Truncate(file, length) => (
-                Some(keep::locate(file).inspect(|file| keep::before_truncation(file, length))?),
-                None,
-            ),
-            Change::Attributes(file) => {
-                (Some(keep::locate(file).inspect(|file| keep::before_creation(file))?), None)
+            Change::Create(to) => (Vec::new(), path(to)?),
+            Change::Link { from, to } => (path(from).unwrap_or_default(), path(to)?),
+            Change::Rename { from, to } => (path(from)?, path(to)?),
+            Change::Remove(from) | Change::Truncate(from, _) | Change::Attributes(from) => {
+                (path(from)?, Vec::new())
             }
         };
-        let (from, to) = (from.map(bytes).unwrap_or_default(), to.map(bytes).unwrap_or_default());
         let victim = match self {
             Change::Remove(_) | Change::Truncate(..) => id_at(&from),
             Change::Rename { .. } => id_at(&to),
             _ => None,
         };
         Some(Places { from, to, victim })
+    }
+
+    /// Keeps whatever the change destroys.
+    pub(super) fn keep(self, places: &Places) {
+        let (from, to) = (as_path(&places.from), as_path(&places.to));
+        match self {
+            Change::Remove(_) => keep::before_removal(from),
+            Change::Rename { .. } => keep::before_rename(from, to),
+            Change::Truncate(_, length) => keep::before_truncation(from, length),
+            Change::Create(_) | Change::Link { .. } | Change::Attributes(_) => {
+                [from, to]
+                    .into_iter()
+                    .filter(|path| path.is_absolute())
+                    .for_each(keep::before_creation);
+            }
+        }
     }
 
     pub(super) fn subject(self) -> (Event, Target) {
@@ -75,16 +74,8 @@ impl Change {
             Change::Attributes(file) => (Event::SetAttribute, file),
         }
     }
-
-    fn prepare(self) -> Places {
-        let named = |places: &Places| {
-            keep::before_effect(if places.from.is_empty() { &places.to } else { &places.from })
-        };
-        self.keep().inspect(named).unwrap_or_default()
-    }
 }
 
-/// A change that would fail, or do something else, if it were made again.
 pub struct NameChange<'a> {
     pub call: &'a Call,
     pub change: Change,
@@ -100,19 +91,24 @@ impl NameChange<'_> {
 impl Effect for NameChange<'_> {
     type Plan = Places;
 
-    fn prepare(&self) -> Places {
-        self.change.prepare()
+    fn plan(&self) -> Places {
+        self.change.locate().unwrap_or_default()
     }
 
-    fn key(&self, places: &Places) -> u64 {
-        job::key_of(self.telltale(places))
+    fn key(&self, places: &Places) -> Option<u64> {
+        let is_repeatable = matches!(self.change, Change::Truncate(..) | Change::Attributes(_));
+        (!is_repeatable).then(|| job::key_of(self.telltale(places)))
     }
 
     fn probe(&self, places: &Places) -> u64 {
         id_at(self.telltale(places)).map_or(0, |id| id.0 >> 1 | 1)
     }
 
-    fn perform(&self) -> i64 {
+    fn perform(&self, places: &Places, _: u64) -> i64 {
+        if !self.telltale(places).is_empty() {
+            keep::before_effect(self.telltale(places));
+            self.change.keep(places);
+        }
         self.call.execute()
     }
 
@@ -130,25 +126,18 @@ impl Recorder {
             Target::Path(path) => path.name.to_bytes().to_vec(),
             Target::Descriptor(fd) => self.files.seekable(fd)?.name().to_vec(),
         };
-        let ask = Ask::new(event, &name);
-        let (result, places) = if matches!(change, Change::Truncate(..) | Change::Attributes(_)) {
-            let Some((logged, _)) = self.journal.replay(ask) else {
-                let (places, result) = (change.prepare(), call.execute());
-                self.journal.record(ask, &(result, places), None);
-                return Some(result);
-            };
-            logged
-        } else {
-            let outcome = once(&mut self.journal, ask, &NameChange { call, change });
-            if !outcome.is_replayed {
-                return Some(outcome.result);
-            }
-            (outcome.result, outcome.plan)
-        };
-        if result >= 0 {
-            self.files.follow(change, &places);
+        let outcome = once(&mut self.journal, Ask::new(event, &name), &NameChange { call, change });
+        if outcome.result >= 0
+            && journal::is_replaying()
+            && !outcome.is_replayed
+            && event == Event::Resize
+        {
+            self.files.emptied.extend(outcome.plan.victim);
         }
-        Some(result)
+        if outcome.result >= 0 && outcome.is_replayed {
+            self.files.follow(change, &outcome.plan);
+        }
+        Some(outcome.result)
     }
 
     pub fn resize(&mut self, call: &Call, fd: RawFd, from: u64) -> Option<i64> {
@@ -165,6 +154,9 @@ impl Recorder {
             && Facts::of(borrow(fd)).is_ok_and(|facts| from < facts.length)
         {
             job::forbid_replay("the truncation of a file that its wrapper opened");
+        }
+        if journal::is_replaying() {
+            self.files.emptied.push(file.id);
         }
         file.before_change(borrow(fd), from);
         let result = call.execute();

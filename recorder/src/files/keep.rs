@@ -2,12 +2,12 @@
 //! other ranks learn that it is no longer as the job found it.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Mutex, OnceLock};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -17,7 +17,7 @@ use super::table::{Kind, OpenFile};
 use super::{as_path, borrow};
 use crate::job::{self, Table};
 use crate::request::Target;
-use crate::{lock, seat};
+use crate::{journal, lock, seat};
 
 const MAX_SYMBOLIC_LINKS: usize = 8;
 
@@ -25,13 +25,35 @@ static HAS_CHANGED_ANY: AtomicBool = AtomicBool::new(false);
 /// What this process wrote before it was known to be the rank.
 static WRITTEN_EARLY: Mutex<Vec<FileId>> = Mutex::new(Vec::new());
 
-pub fn store() -> &'static Store {
-    static STORE: OnceLock<Store> = OnceLock::new();
-    STORE.get_or_init(|| Store::of(&job::tether().settings().job_dir))
+fn store_of(generation: u64) -> Store {
+    Store::of(&job::tether().settings().job_dir, generation)
+}
+
+/// What has been kept since the job started.
+pub fn store() -> Store {
+    store_of(0)
+}
+
+/// Every record that a change made now belongs in.
+fn stores() -> impl Iterator<Item = Store> {
+    let host = &job::tether().host;
+    let current = host.generation();
+    host.kept_generations().filter(move |&generation| generation <= current).map(store_of)
+}
+
+/// Returns the largest of the answers.
+fn in_every_store<T: Default + Ord>(keep: impl Fn(&Store) -> io::Result<T>) -> T {
+    let keep = |store: Store| {
+        or_step_down(
+            keep(&store)
+                .or_else(|error| if store.is_forgotten() { Ok(T::default()) } else { Err(error) }),
+        )
+    };
+    stores().map(keep).max().unwrap_or_default()
 }
 
 pub fn spoil(reason: &str) {
-    store().spoil(reason);
+    stores().for_each(|store| store.spoil(reason));
 }
 
 /// Files may change unseen from now on, so neither a replay nor a rollback would be right.
@@ -41,20 +63,16 @@ pub fn lose_sight(culprit: &str) {
 }
 
 pub fn note_child() {
-    static IS_NOTED: AtomicBool = AtomicBool::new(false);
-    if !IS_NOTED.swap(true, Relaxed) {
-        or_step_down(store().note_child());
-    }
+    in_every_store(Store::note_child);
 }
 
 /// The job goes on without the ability to roll back.
 fn or_step_down<T: Default>(kept: io::Result<T>) -> T {
     static HAS_FAILED: AtomicBool = AtomicBool::new(false);
     kept.unwrap_or_else(|error| {
+        let reason = format!("the earlier contents of a file could not be kept ({})", error.kind());
+        spoil(&reason);
         if !HAS_FAILED.swap(true, Relaxed) {
-            let reason =
-                format!("the earlier contents of a file could not be kept ({})", error.kind());
-            spoil(&reason);
             job::tether()
                 .notice(format!("{reason}, so the job can no longer be restarted as a whole"));
         }
@@ -88,7 +106,8 @@ pub fn has_changed_any() -> bool {
 
 /// Call before every change that is really made.
 pub fn before_effect(path: &[u8]) {
-    if seat::is_regenerating() {
+    // After a jump the program does things that its first life did not.
+    if seat::is_regenerating() && !journal::has_jumped() {
         let event = format!("a change to {}", as_path(path).display());
         job::diverge(event, "more messages before any such change", "the change");
     }
@@ -118,25 +137,25 @@ pub fn publish_written() {
 }
 
 pub fn before_creation(path: &Path) {
-    or_step_down(store().before_change(path));
+    in_every_store(|store| store.before_change(path));
 }
 
 pub fn before_removal(path: &Path) {
     Facts::at(path).ok().flatten().inspect(|facts| before_destroying(facts, path));
-    or_step_down(store().before_removal(path));
+    in_every_store(|store| store.before_removal(path));
 }
 
 pub fn before_rename(from: &Path, to: &Path) {
     for path in [from, to] {
         Facts::at(path).ok().flatten().inspect(|facts| before_destroying(facts, path));
     }
-    or_step_down(store().before_rename(from, to));
+    in_every_store(|store| store.before_rename(from, to));
 }
 
 /// Call before the bytes of `file` change from `offset` on. Returns the offset below which a later
 /// change needs another call.
 pub fn before_bytes(file: BorrowedFd<'_>, offset: u64) -> u64 {
-    let kept_below = or_step_down(store().before_write(file, offset));
+    let kept_below = in_every_store(|store| store.before_write(file, offset));
     if let Some(facts) = Facts::of(file).ok().filter(is_older_than_job) {
         Table::Touched.set_bit(facts.id.0);
     }
@@ -171,8 +190,15 @@ impl OpenFile {
                 lock(&WRITTEN_EARLY).push(self.id)
             }
         }
-        if self.kept_below.get().is_none_or(|kept_below| offset < kept_below) {
-            self.kept_below.set(Some(before_bytes(fd, offset)));
+        let generation = job::tether().host.generation();
+        if self
+            .kept_below
+            .get()
+            .is_none_or(|(kept_in, kept_below)| kept_in != generation || offset < kept_below)
+        {
+            self.kept_below.set(Some((generation, before_bytes(fd, offset))));
+            // Copying the file closes a descriptor of it, which drops the process's locks on it.
+            self.locks.borrow().take_again(fd.as_raw_fd());
         }
     }
 }

@@ -30,6 +30,11 @@ impl Locks {
         self.calls.iter().any(|call| !call.unlocks())
     }
 
+    /// False if somebody else has one of them.
+    pub fn take_again(&self, fd: RawFd) -> bool {
+        self.calls.iter().all(|call| call.try_on(fd))
+    }
+
     fn note(&mut self, call: Lock) {
         self.calls.retain(|earlier| !call.supersedes(earlier));
         if !call.unlocks() || self.are_held() {
@@ -143,7 +148,7 @@ impl OpenFile {
         if !locks.are_held() {
             return;
         }
-        let is_locked = locks.calls.iter().all(|call| call.try_on(fd));
+        let is_locked = locks.take_again(fd);
         let count = Table::LockCounts.word(self.id.0).load(SeqCst);
         let was_shared = !locks.calls.iter().any(Lock::is_exclusive);
         if !is_locked

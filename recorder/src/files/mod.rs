@@ -11,6 +11,7 @@ mod map;
 mod once;
 mod open;
 mod pipes;
+mod place;
 mod read;
 mod table;
 mod watch;
@@ -26,6 +27,7 @@ use rustix::fs::SeekFrom;
 
 pub use keep::{has_changed_any, lose_sight, note_child, publish_written, spoil};
 pub use pipes::refill_pipe;
+pub use place::Place;
 pub use table::{Files, Inherited, all_offsets, inherited};
 pub use watch::watch;
 

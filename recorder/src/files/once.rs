@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use undying_os::process::real_pid;
 
 use crate::job::{self, Table};
-use crate::journal::{Ask, Journal};
+use crate::journal::{self, Ask, Event, Journal};
 
 /// A rank that is stopped must not stop the others.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
@@ -34,12 +34,14 @@ pub trait Effect {
     /// What replay needs to know about the change, beside its result.
     type Plan: Serialize + DeserializeOwned;
 
-    fn prepare(&self) -> Self::Plan;
-    /// Equal for changes that could be mistaken for one another. Never 0.
-    fn key(&self, plan: &Self::Plan) -> u64;
+    fn plan(&self) -> Self::Plan;
+    /// Equal for changes that could be mistaken for one another, and never 0. `None` if the change can
+    /// simply be made again.
+    fn key(&self, plan: &Self::Plan) -> Option<u64>;
     /// The state that the change alters.
     fn probe(&self, plan: &Self::Plan) -> u64;
-    fn perform(&self) -> i64;
+    /// Keeps what the change destroys, and makes it. `before` is what [`Effect::probe`] said.
+    fn perform(&self, plan: &Self::Plan, before: u64) -> i64;
     /// Says what became of an attempt that was cut short. If `is_current`, nothing has changed since.
     fn judge(&self, plan: &Self::Plan, before: u64, after: u64, is_current: bool) -> Verdict;
 }
@@ -52,48 +54,49 @@ pub struct Outcome<Plan> {
     pub is_replayed: bool,
 }
 
+const OUTCOME: Ask = Ask { event: Event::Outcome, subject: &[], detail: 0 };
+
 pub fn once<E: Effect>(journal: &mut Journal, ask: Ask, effect: &E) -> Outcome<E::Plan> {
     if let Some((plan, before)) = journal.replay_attempt::<(E::Plan, u64)>(ask) {
-        let logged = journal.replay(ask).map(|(result, _)| result);
-        if let Some(result) = logged.or_else(|| settle(journal, ask, effect, &plan, before)) {
+        let logged = journal.replay(OUTCOME).map(|(result, _)| result);
+        if let Some(result) = logged.or_else(|| settle(ask, effect, &plan, before, journal)) {
             return Outcome { plan, before, result, is_replayed: true };
         }
     }
-    let plan = effect.prepare();
-    let mut turn = Turn::take(effect.key(&plan), || effect.probe(&plan));
-    if journal.is_shared() {
+    let plan = effect.plan();
+    let mut turn = effect.key(&plan).map(|key| Turn::take(key, || effect.probe(&plan)));
+    if let Some(turn) = turn.as_mut().filter(|_| journal.is_shared() && !journal::is_replaying()) {
         turn.announce();
     }
     let before = effect.probe(&plan);
+    // The attempt comes before anything is kept: if a line is cut after it, the change is kept for that line.
     journal.attempt(ask, &(&plan, before));
-    let result = effect.perform();
-    journal.record(ask, &result, None);
+    let result = effect.perform(&plan, before);
+    journal.record(OUTCOME, &result, None);
     Outcome { plan, before, result, is_replayed: false }
 }
 
 /// Logs what became of the attempt in which the last life ended. `None` if it must be made again.
 fn settle<E: Effect>(
-    journal: &mut Journal,
     ask: Ask,
     effect: &E,
     plan: &E::Plan,
     before: u64,
+    journal: &mut Journal,
 ) -> Option<i64> {
-    let mut turn = Turn::take(effect.key(plan), || effect.probe(plan));
-    turn.is_announced = true;
-    let verdict = match own(Table::Witnessed).load(SeqCst) {
-        _ if own(Table::Pending).load(SeqCst) != turn.key => Verdict::Unknown,
+    let mut turn = effect.key(plan).map(|key| Turn::take(key, || effect.probe(plan)));
+    let verdict = turn.as_mut().map_or(Verdict::NotDone, |turn| match turn.resume() {
         UNKNOWN => Verdict::Unknown,
         NOBODY => effect.judge(plan, before, effect.probe(plan), true),
         after => effect.judge(plan, before, after, false),
-    };
+    });
     match verdict {
         Verdict::NotDone => {
             journal.abandon();
             None
         }
         Verdict::Done(result) => {
-            journal.record(ask, &result, None);
+            journal.record(OUTCOME, &result, None);
             Some(result)
         }
         Verdict::Unknown => {
@@ -155,6 +158,15 @@ impl Turn {
             if waited < YIELDING { std::thread::yield_now() } else { std::thread::sleep(YIELDING) }
         }
         false
+    }
+
+    /// Takes over the last life's announcement, and returns what was witnessed. A resumed job has none.
+    fn resume(&mut self) -> u64 {
+        if own(Table::Pending).load(SeqCst) != self.key {
+            self.announce();
+        }
+        self.is_announced = true;
+        own(Table::Witnessed).load(SeqCst)
     }
 
     fn announce(&mut self) {

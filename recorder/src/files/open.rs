@@ -16,7 +16,7 @@ use super::table::{Files, Hold, Kind, OpenFile};
 use super::{as_path, borrow, error_of, keep, offset_of, result_of, seek};
 use crate::cpu::Call;
 use crate::job;
-use crate::journal::{Ask, Event};
+use crate::journal::{self, Ask, Event};
 use crate::request::{Change, Open, Target};
 use crate::state::Recorder;
 
@@ -118,6 +118,12 @@ impl Recorder {
         };
         let opened =
             if result < 0 { Opened::Failed(result) } else { self.files.classify(result as RawFd) };
+        if let Opened::Found(found) = &opened
+            && journal::is_replaying()
+            && open.flags().contains(OFlags::TRUNC)
+        {
+            self.files.emptied.push(found.id);
+        }
         self.journal.record(ask, &opened, None);
         self.files.track(result as RawFd, open, opened, Hold::Real);
         result

@@ -27,8 +27,9 @@ const IN_DOUBT: u64 = 1;
 /// and the pipe is new.
 pub struct Foreign {
     key: u64,
+    is_input: bool,
     /// How many bytes the program has moved, as far as it knows.
-    position: Cell<u64>,
+    pub position: Cell<u64>,
 }
 
 impl Foreign {
@@ -65,6 +66,19 @@ impl Foreign {
         self.word().inspect(|word| word.store(moved << 1 | IN_DOUBT, SeqCst));
     }
 
+    /// Goes on at `position`, as if the bytes up to there had been moved.
+    pub fn skip_to(&self, fd: RawFd, position: u64) {
+        let mut unread =
+            if self.is_input { position.saturating_sub(self.really_moved()) as usize } else { 0 };
+        self.begin();
+        let mut sink = vec![0; unread.min(1 << 16)];
+        while unread > 0 && read_exactly(fd, &mut sink[..unread.min(1 << 16)]) {
+            unread -= unread.min(sink.len());
+        }
+        self.position.set(position);
+        self.end(0);
+    }
+
     pub fn end(&self, length: usize) {
         self.position.set(self.position.get() + length as u64);
         self.word().inspect(|word| {
@@ -95,7 +109,7 @@ impl Channel {
 }
 
 /// How many bytes, at the end of a logged transfer of `length`, replay must really move. Call
-/// [`note_replayed`] when it has.
+/// [`note_moved`] when it has.
 pub fn still_to_move(kind: &Kind, length: usize) -> usize {
     match kind {
         Kind::Foreign(pipe) => {
@@ -111,7 +125,7 @@ pub fn still_to_move(kind: &Kind, length: usize) -> usize {
     }
 }
 
-pub fn note_replayed(kind: &Kind, length: usize) {
+pub fn note_moved(kind: &Kind, length: usize) {
     if let Kind::Foreign(pipe) = kind {
         pipe.end(length);
     }
@@ -126,7 +140,11 @@ impl Files {
             job::tether().rank,
         ));
         if !self.foreign.iter().any(|pipe| pipe.key == key) {
-            self.foreign.push(Rc::new(Foreign { key, position: Cell::new(0) }));
+            self.foreign.push(Rc::new(Foreign {
+                key,
+                is_input: !flags.contains(OFlags::WRONLY),
+                position: Cell::new(0),
+            }));
         }
         self.foreign.iter().find(|pipe| pipe.key == key).expect("it was just added").clone()
     }

@@ -63,7 +63,7 @@ impl Recorder {
             &Read { result, end, checksum },
             buffers.first(if can_read_again { 0 } else { length }),
         );
-        traffic.inspect(|pipe| pipe.end(length));
+        pipes::note_moved(&file.kind, length);
         Some(result)
     }
 }
@@ -118,7 +118,7 @@ fn replay(
                     "other bytes",
                 );
             }
-            pipes::note_replayed(kind, length);
+            pipes::note_moved(kind, length);
         }
     }
     read.end.filter(|_| offset.is_none()).inspect(|&end| seek(fd, end));

@@ -56,8 +56,8 @@ pub struct OpenFile {
     name: Vec<u8>,
     pub hold: Cell<Hold>,
     pub appends: Cell<bool>,
-    /// Changes from this offset on need nothing more kept for a rollback.
-    pub kept_below: Cell<Option<u64>>,
+    /// In this generation, changes from this offset on need nothing more kept for a rollback.
+    pub kept_below: Cell<Option<(u64, u64)>>,
     pub locks: RefCell<Locks>,
 }
 
@@ -212,6 +212,8 @@ pub fn inherited() -> Vec<Inherited> {
 pub struct Files {
     open: Vec<Option<Rc<OpenFile>>>,
     pub(super) foreign: Vec<Rc<Foreign>>,
+    /// Files that were cut short after a jump, and so lack writes that the journal has.
+    pub(super) emptied: Vec<FileId>,
     /// The directory that replay could not change to.
     pub(super) missing_directory: Option<Vec<u8>>,
 }
@@ -322,6 +324,7 @@ impl Files {
             }
         }
         self.refresh_marks();
+        self.emptied.clear();
         self.iter().for_each(|(fd, file)| file.lock_again(fd));
         if let Some(directory) = self.missing_directory.take() {
             job::diverge(
@@ -332,12 +335,13 @@ impl Files {
         }
     }
 
+    pub fn holds_lock(&self) -> bool {
+        self.iter().any(|(_, file)| file.locks.borrow().are_held())
+    }
+
     pub fn check_forkable(&self) -> Result<(), &'static CStr> {
         let has_unread = |fd| rustix::io::ioctl_fionread(borrow(fd)).is_ok_and(|bytes| bytes > 0);
         for (fd, file) in self.iter() {
-            if file.locks.borrow().are_held() {
-                return Err(c"it holds a file lock");
-            }
             if file.hold.get() != Hold::Real {
                 return Err(c"a file that it has open is gone");
             }

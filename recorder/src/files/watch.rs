@@ -40,7 +40,8 @@ pub fn watch(call: &mut Call, request: Request) -> Option<i64> {
         Request::Change(change) => {
             let is_private =
                 matches!(change.subject().1, Target::Descriptor(fd) if shared_file(fd).is_none());
-            if !is_private && change.keep().is_some() {
+            if let Some(places) = change.locate().filter(|_| !is_private) {
+                change.keep(&places);
                 job::forbid_replay(CHANGE);
             }
         }

@@ -27,8 +27,8 @@ struct Digest {
 }
 
 impl Digest {
-    fn of(buffers: Buffers, length: usize) -> Digest {
-        Digest { length: buffers.len(), checksum: buffers.checksum(length) }
+    fn of(buffers: Buffers) -> Digest {
+        Digest { length: buffers.len(), checksum: buffers.checksum(usize::MAX) }
     }
 
     /// Returns only if `found` is the same, or the user chose to go on.
@@ -38,11 +38,7 @@ impl Digest {
                 format!("{} bytes with CRC {:08x}", digest.length, digest.checksum)
             };
             let event = format!("a write to {}", as_path(file.name()).display());
-            let content_only = self.length == found.length;
-            job::tether().diverged(Divergence {
-                content_only,
-                ..Divergence::new(event, describe(self), describe(found))
-            });
+            job::tether().diverged(Divergence::of_content(event, describe(self), describe(found)));
         }
     }
 }
@@ -66,39 +62,96 @@ fn length_of(fd: RawFd) -> u64 {
     Facts::of(borrow(fd)).map_or(0, |facts| facts.length)
 }
 
-struct Append<'a> {
+struct Write<'a> {
     call: &'a Call,
     file: &'a OpenFile,
     transfer: Transfer,
+    /// Its wrapper, or the program after a jump, may have cut the file short since the first life.
+    may_lack_writes: bool,
 }
 
-impl Effect for Append<'_> {
+impl Write<'_> {
+    fn appends(&self) -> bool {
+        self.file.is_regular() && (self.transfer.append || self.file.appends.get())
+    }
+
+    fn replay_in_file(&self, start: u64, length: usize) {
+        let Transfer { fd, buffers, offset, .. } = self.transfer;
+        let present = match self.may_lack_writes.then(|| length_of(fd).checked_sub(start)) {
+            _ if self.file.is_whole_shadow() => 0,
+            None => length,
+            Some(Some(beyond)) => length.min(beyond as usize),
+            Some(None) => {
+                let event = format!("a write to {}", as_path(self.file.name()).display());
+                job::diverge(
+                    event,
+                    format!("{start} bytes before it"),
+                    "a file that has been emptied since",
+                )
+            }
+        };
+        if present < length
+            && !write_all_at(fd, start + present as u64, &gather(buffers, length)[present..])
+        {
+            self.file.spoil_shadow();
+        }
+        if offset.is_none() {
+            seek(fd, start + length as u64);
+        }
+    }
+
+    fn replay_in_pipe(&self, length: usize) {
+        let owed = pipes::still_to_move(&self.file.kind, length);
+        if owed > 0
+            && !pipes::write_all(
+                self.transfer.fd,
+                &gather(self.transfer.buffers, length)[length - owed..],
+            )
+        {
+            job::diverge(
+                format!("a write to {}", as_path(self.file.name()).display()),
+                "success",
+                "a pipe with no reader",
+            );
+        }
+    }
+}
+
+impl Effect for Write<'_> {
     type Plan = Digest;
 
-    fn prepare(&self) -> Digest {
+    fn plan(&self) -> Digest {
         self.file.require_real();
-        self.file.before_change(borrow(self.transfer.fd), u64::MAX);
-        Digest::of(self.transfer.buffers, usize::MAX)
+        Digest::of(self.transfer.buffers)
     }
 
-    fn key(&self, _: &Digest) -> u64 {
-        self.file.id.0.max(1)
+    /// Any other write puts the same bytes in the same place if it is made again.
+    fn key(&self, _: &Digest) -> Option<u64> {
+        self.appends().then_some(self.file.id.0)
     }
 
+    /// Where the bytes will go.
     fn probe(&self, _: &Digest) -> u64 {
-        length_of(self.transfer.fd)
+        let Transfer { fd, offset, .. } = self.transfer;
+        if self.appends() { length_of(fd) } else { offset.or_else(|| offset_of(fd)).unwrap_or(0) }
     }
 
-    fn perform(&self) -> i64 {
+    fn perform(&self, _: &Digest, start: u64) -> i64 {
+        match &self.file.kind {
+            Kind::Own(_) => {}
+            Kind::Foreign(pipe) => {
+                keep::before_effect(self.file.name());
+                pipe.begin();
+            }
+            _ => self.file.before_change(borrow(self.transfer.fd), start),
+        }
         self.call.execute()
     }
 
     fn judge(&self, digest: &Digest, before: u64, after: u64, is_current: bool) -> Verdict {
         let Transfer { fd, buffers, .. } = self.transfer;
         // A shadow holds exactly the writes that are logged, and a wrapper may have emptied its file.
-        if after == before
-            || self.file.is_whole_shadow()
-            || after < before && matches!(self.file.kind, Kind::Redirect)
+        if after == before || self.file.is_whole_shadow() || after < before && self.may_lack_writes
         {
             return Verdict::NotDone;
         }
@@ -122,51 +175,30 @@ impl Effect for Append<'_> {
 impl Recorder {
     /// `None` if replay does not cover the descriptor.
     pub fn write(&mut self, call: &Call, transfer: Transfer) -> Option<i64> {
-        let Transfer { fd, buffers, offset, append } = transfer;
+        let Transfer { fd, buffers, .. } = transfer;
         let file = self
             .files
             .get(fd)
             .filter(|file| file.is_regular() || Mark::of(fd) == Mark::MainOnly)?;
-        let ask = Ask::new(Event::Write, file.name());
-        if file.is_regular() && (append || file.appends.get()) {
-            let outcome = once(&mut self.journal, ask, &Append { call, file: &file, transfer });
-            if outcome.is_replayed {
-                outcome.plan.compare(Digest::of(buffers, usize::MAX), &file);
-                replay_in_file(&file, transfer, outcome.before, outcome.result.max(0) as usize);
+        let may_lack_writes =
+            matches!(file.kind, Kind::Redirect) || self.files.emptied.contains(&file.id);
+        let write = Write { call, file: &file, transfer, may_lack_writes };
+        let outcome = once(
+            &mut self.journal,
+            Ask::new(Event::Write, file.name()).with(buffers.len() as u32),
+            &write,
+        );
+        let length = outcome.result.max(0) as usize;
+        if outcome.is_replayed {
+            outcome.plan.compare(Digest::of(buffers), &file);
+            match length {
+                0 => {}
+                _ if file.is_regular() => write.replay_in_file(outcome.before, length),
+                _ => write.replay_in_pipe(length),
             }
-            return Some(outcome.result);
         }
-
-        if let Some(((result, start, digest), _)) =
-            self.journal.replay::<(i64, Option<u64>, Digest)>(ask)
-        {
-            let length = result.max(0) as usize;
-            digest.compare(Digest::of(buffers, length), &file);
-            match start {
-                Some(start) => replay_in_file(&file, transfer, start, length),
-                None => replay_in_pipe(&file, transfer, length),
-            }
-            return Some(result);
-        }
-
-        // If a kill comes before the record, the next life writes the same bytes in the same place.
-        file.require_real();
-        let start = file.is_regular().then(|| offset.or_else(|| offset_of(fd)).unwrap_or(0));
-        match (&file.kind, start) {
-            (Kind::Foreign(pipe), _) => {
-                keep::before_effect(file.name());
-                pipe.begin();
-            }
-            (_, Some(start)) => file.before_change(borrow(fd), start),
-            _ => {}
-        }
-        let result = call.execute();
-        let length = result.max(0) as usize;
-        self.journal.record(ask, &(result, start, Digest::of(buffers, length)), None);
-        if let Kind::Foreign(pipe) = &file.kind {
-            pipe.end(length);
-        }
-        Some(result)
+        pipes::note_moved(&file.kind, length);
+        Some(outcome.result)
     }
 
     /// `sendfile` and its kin, as reads and writes. `None` if replay covers neither descriptor.
@@ -229,38 +261,4 @@ fn unread(fd: RawFd, own_offset: Span, length: u64) {
     offset_of(fd)
         .filter(|_| own_offset.is_empty())
         .inspect(|offset| seek(fd, offset.saturating_sub(length)));
-}
-
-fn replay_in_file(
-    file: &OpenFile,
-    Transfer { fd, buffers, offset, .. }: Transfer,
-    start: u64,
-    length: usize,
-) {
-    let present = match file.kind {
-        _ if file.is_whole_shadow() => 0,
-        // A wrapper that was restarted has emptied the file again.
-        Kind::Redirect => (length_of(fd).saturating_sub(start) as usize).min(length),
-        _ => length,
-    };
-    if present < length
-        && !write_all_at(fd, start + present as u64, &gather(buffers, length)[present..])
-    {
-        file.spoil_shadow();
-    }
-    if offset.is_none() && length > 0 {
-        seek(fd, start + length as u64);
-    }
-}
-
-fn replay_in_pipe(file: &OpenFile, Transfer { fd, buffers, .. }: Transfer, length: usize) {
-    let owed = pipes::still_to_move(&file.kind, length);
-    if owed > 0 && !pipes::write_all(fd, &gather(buffers, length)[length - owed..]) {
-        job::diverge(
-            format!("a write to {}", as_path(file.name()).display()),
-            "success",
-            "a pipe with no reader",
-        );
-    }
-    pipes::note_replayed(&file.kind, length);
 }

@@ -7,6 +7,7 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
 use undying_protocol::stream::Word;
 
 use super::{Ask, Event, Journal};
@@ -32,7 +33,22 @@ pub struct Clocks {
     extra_reads: u32,
 }
 
+/// What a replay from here must know of the clocks.
+#[derive(Serialize, Deserialize)]
+pub struct Readings {
+    logged: [i64; CLOCKS],
+    given: [i64; CLOCKS],
+}
+
 impl Journal {
+    pub fn readings(&self) -> Readings {
+        Readings { logged: self.clocks.logged, given: self.clocks.given }
+    }
+
+    pub fn set_readings(&mut self, Readings { logged, given }: Readings) {
+        self.clocks = Clocks { logged, given, ..Clocks::default() };
+    }
+
     pub fn last_reading(&self, clock: usize) -> i64 {
         self.clocks.given[clock]
     }
@@ -69,7 +85,9 @@ impl Journal {
             let before = self.clocks.logged[clock];
             match self.take_clock_read() {
                 // After extra reads, the clock waits for the journal to catch up with it.
-                Some((read, reading)) if read == clock => return Some(if given > before { reading.max(given) } else { reading }),
+                Some((read, reading)) if read == clock => {
+                    return Some(if given > before { reading.max(given) } else { reading });
+                }
                 Some(other) => self.clocks.passed.push_back(other),
                 None => break,
             }

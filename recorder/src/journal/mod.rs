@@ -9,6 +9,8 @@
 //! ends it. Parts that no such record ends were cut short by a kill, and mean nothing.
 
 mod clocks;
+mod event;
+mod jump;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -20,10 +22,12 @@ use undying_log::{Pool, Reader, VolumeId, Writer};
 use undying_protocol::Position;
 use undying_protocol::stream::{MAX_BODY, Record, StreamId, StreamReader, StreamWriter, Word};
 
-use crate::memory::Span;
 use crate::job;
+use crate::memory::Span;
 
-pub use clocks::CLOCKS;
+pub use clocks::{CLOCKS, Readings};
+pub use event::{Ask, Event};
+pub use jump::has_jumped;
 
 /// The most that a process keeps before it is known to be the rank.
 const MAX_PRIVATE_BYTES: usize = 256 << 20;
@@ -35,97 +39,6 @@ static REPLAYING: AtomicBool = AtomicBool::new(false);
 #[inline]
 pub fn is_replaying() -> bool {
     REPLAYING.load(Relaxed)
-}
-
-macro_rules! events {
-    ($($event:ident $name:literal,)*) => {
-        /// The order is part of the format.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[repr(u8)]
-        pub enum Event { Part = 1, $($event,)* }
-
-        fn name_of(kind: u8) -> &'static str {
-            [$((Event::$event, $name),)*].iter().find(|(event, _)| *event as u8 == kind).map_or("an unknown event", |found| found.1)
-        }
-    };
-}
-
-events! {
-    Start "the start of the program",
-    Clock "a read of the clock",
-    Attempt "an attempt to change",
-    Abandoned "an attempt that came to nothing",
-    Random "getrandom",
-    Uname "uname",
-    Sysinfo "sysinfo",
-    Times "times",
-    Usage "getrusage",
-    Getcwd "getcwd",
-    Affinity "sched_getaffinity",
-    Stat "stat",
-    Statfs "statfs",
-    Access "access",
-    Readlink "readlink",
-    Attribute "getxattr",
-    List "readdir",
-    Seek "lseek",
-    Sync "fsync",
-    Poll "poll",
-    Open "open",
-    Read "read",
-    Write "write",
-    Resize "truncate",
-    Create "create",
-    Remove "remove",
-    Rename "rename",
-    SetAttribute "a change to the attributes",
-    ChangeDirectory "chdir",
-    Map "mmap",
-    Lock "a file lock",
-    Spawn "the start of a child process",
-    Wait "wait",
-    Signal "kill",
-}
-
-/// What the program asks for. A replay must ask for the same.
-#[derive(Clone, Copy)]
-pub struct Ask<'a> {
-    pub event: Event,
-    /// The path concerned, if any.
-    pub subject: &'a [u8],
-    /// A length, flags or the like.
-    pub detail: u32,
-}
-
-impl<'a> Ask<'a> {
-    pub fn new(event: Event, subject: &'a [u8]) -> Ask<'a> {
-        Ask { event, subject, detail: 0 }
-    }
-
-    pub fn with(self, detail: u32) -> Ask<'a> {
-        Ask { detail, ..self }
-    }
-
-    pub fn describe(&self) -> String {
-        describe(self.event as u8, self.subject, self.detail)
-    }
-
-    fn attempt(self) -> Ask<'a> {
-        Ask { event: Event::Attempt, detail: self.event as u32, ..self }
-    }
-}
-
-fn describe(kind: u8, subject: &[u8], detail: u32) -> String {
-    if kind == Event::Attempt as u8 {
-        return describe(detail as u8, subject, 0);
-    }
-    let subject = if subject.is_empty() {
-        String::new()
-    } else {
-        format!(" of {}", String::from_utf8_lossy(subject))
-    };
-    let detail = if detail == 0 { String::new() } else { format!(" ({detail})") };
-    format!("{}{subject}{detail}", name_of(kind))
 }
 
 fn encoding() -> impl Options {
@@ -285,6 +198,10 @@ impl Journal {
         entry: &impl Serialize,
         data: impl IntoIterator<Item = Span>,
     ) {
+        if self.next.is_some() {
+            // This is one of the extra calls that follow a jump.
+            return;
+        }
         self.staging.clear();
         encoding()
             .serialize_into(&mut self.staging, &(ask.subject, entry))
@@ -311,8 +228,11 @@ impl Journal {
         self.sink.append(Word::with_body(kind, ask.detail, self.staging.len()), &self.staging);
     }
 
-    /// The logged entry and data, or `None` if the replay is over.
+    /// The logged entry and data, or `None` if the call is to be made.
     pub fn replay<T: DeserializeOwned>(&mut self, ask: Ask) -> Option<(T, Vec<u8>)> {
+        if has_jumped() && !self.find_after_jump(ask) {
+            return None;
+        }
         self.skip_clock_reads();
         self.replay_next(ask)
     }
@@ -328,11 +248,13 @@ impl Journal {
         );
         if (kind, detail, &subject[..]) != (ask.event as u8, ask.detail, ask.subject) {
             let event = format!("the system call at offset {} of its journal", record.start);
-            job::diverge(event, describe(kind, &subject, detail), ask.describe());
+            job::diverge(event, event::describe(kind, &subject, detail), ask.describe());
         }
         let entry = decode(&mut rest);
         body.drain(..body.len() - rest.len());
-        self.advance(record.end());
+        if !jump::is_last_before_jump(record) {
+            self.advance(record.end());
+        }
         Some((entry, body))
     }
 
@@ -366,7 +288,8 @@ impl Journal {
         std::iter::from_fn(move || {
             self.next?;
             loop {
-                let record = event_at(&mut self.reader, at)?;
+                let record = event_at(&mut self.reader, at)
+                    .filter(|&record| !jump::is_last_before_jump(record))?;
                 let from = std::mem::replace(&mut at, record.end());
                 if record.word.kind() & !HAS_PARTS == event as u8 {
                     return Some(

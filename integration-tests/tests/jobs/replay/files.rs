@@ -4,7 +4,9 @@ use std::path::Path;
 
 use undying_integration_tests::{Run, program, python, source};
 
-use super::{RANKS, assert_only_restarted, assert_same_results, kill_at_random, rounds, with_inputs};
+use super::{
+    RANKS, assert_only_restarted, assert_same_results, kill_at_random, rounds, with_inputs,
+};
 
 const BATCH: usize = 5;
 
@@ -49,7 +51,8 @@ fn a_wrappers_pipe_and_redirections_get_each_byte_once() {
     for script in [r#""$0" | cat >>out.$PMI_RANK"#, r#""$0" >>out.$PMI_RANK; :"#, r#"cat | "$0""#] {
         let run = Run::new(RANKS, "sh").args(["-c", script]).arg(&binary);
         let run = with_inputs(run).stdin(rounds(20));
-        let outcome = run.clone().kill("rank:0@msg:30").kill("rank:0@msg:30").kill("rank:1@msg:20").succeed();
+        let outcome =
+            run.clone().kill("rank:0@msg:30").kill("rank:0@msg:30").kill("rank:1@msg:20").succeed();
         assert_only_restarted(&outcome, &[0, 0, 1]);
         assert_same_results(&outcome, &run.succeed());
     }

@@ -31,12 +31,19 @@ fn ten_megabytes_of_standard_input_survive_kills_of_their_reader() {
 #[test]
 fn a_large_file_that_nobody_changes_is_not_copied() {
     let run = Run::new(RANKS, program("digest.c")).arg("large").file("large", noise(32 << 20));
-    // With a copy in the journal, the rank could not be replayed in so little room.
-    let tight = run.clone().options(["--log-memory", "8M", "--log-disk", "0", "--job-dir", "job"]);
-    let outcome = tight.kill("rank:0@msg:1200").succeed();
+    let job = run.clone().kill("rank:0@msg:1200").start();
+    job.wait_for_stdout("rank 0 has read it all");
+    // The log is all the shared memory that a rank has, and a copy would be in it.
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", job.find(0, program("digest.c")).pid))
+            .unwrap();
+    let shared_kib = status.lines().find_map(|line| {
+        line.strip_prefix("RssShmem:")?.split_whitespace().next()?.parse::<u64>().ok()
+    });
+    assert!(shared_kib.is_some_and(|kib| kib < 8 << 10), "{status}");
+    let outcome = job.succeed();
     assert_only_restarted(&outcome, &[0]);
     outcome.assert_same_lines_by_rank(&run.succeed(), RANKS);
-    assert_eq!(outcome.path("job/undo/copies").read_dir().unwrap().count(), 0);
 }
 
 #[test]

@@ -20,7 +20,8 @@ struct Dice(u64);
 
 impl Dice {
     fn new(seed: u64) -> Dice {
-        let other = std::env::var("UNDYING_TEST_SEED").map_or(0, |text| text.parse().expect("a seed is a number"));
+        let other = std::env::var("UNDYING_TEST_SEED")
+            .map_or(0, |text| text.parse().expect("a seed is a number"));
         Dice(seed + 1000 * other)
     }
 
@@ -37,7 +38,9 @@ fn rounds(count: usize) -> String {
 
 /// A job in which each rank has a file "input.RANK".
 fn with_inputs(run: Run) -> Run {
-    (0..RANKS).fold(run, |run, rank| run.file(&format!("input.{rank}"), format!("the input of rank {rank}\n").repeat(300)))
+    (0..RANKS).fold(run, |run, rank| {
+        run.file(&format!("input.{rank}"), format!("the input of rank {rank}\n").repeat(300))
+    })
 }
 
 /// Lets a paced job run `batches` batches of `batch` rounds, and kills a rank somewhere in each.
@@ -62,7 +65,7 @@ fn kill_at_random(run: &Run, process: &Path, seed: u64, batches: usize, batch: u
         std::thread::sleep(span * dice.below(800) as u32 / 1000);
         victim.kill();
         victims.push(rank);
-        job.wait_for_stderr(" recovered", victims.len());
+        job.wait_for_stderr("; restarting", victims.len());
         finish_rounds(&job, done * batch);
     }
     let outcome = job.succeed();
@@ -73,20 +76,31 @@ fn kill_at_random(run: &Run, process: &Path, seed: u64, batches: usize, batch: u
 
 #[track_caller]
 fn assert_only_restarted(outcome: &Outcome, ranks: &[u32]) {
-    assert!(!outcome.stderr.contains("diverged") && !outcome.stderr.contains("whole job"), "{outcome}");
+    assert!(
+        !outcome.stderr.contains("diverged") && !outcome.stderr.contains("whole job"),
+        "{outcome}"
+    );
     assert_eq!(outcome.restarted_ranks(), ranks, "{outcome}");
 }
 
 /// The mode and contents of everything in a job's directory, but for our own files.
 fn tree(root: &Path, directory: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
     let mut found = BTreeMap::new();
-    for entry in directory.read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.file_name() != ".undying") {
+    for entry in directory
+        .read_dir()
+        .unwrap()
+        .map(Result::unwrap)
+        .filter(|entry| entry.file_name() != ".undying")
+    {
         let (path, metadata) = (entry.path(), entry.metadata().unwrap());
         if metadata.is_dir() {
             found.extend(tree(root, &path));
         }
         let contents = std::fs::read(&path).unwrap_or_default();
-        found.insert(path.strip_prefix(root).unwrap().into(), (metadata.permissions().mode(), contents));
+        found.insert(
+            path.strip_prefix(root).unwrap().into(),
+            (metadata.permissions().mode(), contents),
+        );
     }
     found
 }
@@ -98,6 +112,10 @@ fn assert_same_results(outcome: &Outcome, clean: &Outcome) {
     assert_eq!(Vec::from_iter(found.keys()), Vec::from_iter(wanted.keys()), "{outcome}");
     for (path, contents) in &found {
         let sizes = (contents.1.len(), wanted[path].1.len());
-        assert!(*contents == wanted[path], "{} differs; its sizes are {sizes:?}\n{outcome}", path.display());
+        assert!(
+            *contents == wanted[path],
+            "{} differs; its sizes are {sizes:?}\n{outcome}",
+            path.display()
+        );
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use undying_integration_tests::{Run, Transport, on_both_transports, program, program_built_by, python, source, undying};
+use undying_integration_tests::{
+    Run, Transport, on_both_transports, program, program_built_by, python, source, undying,
+};
 
 use super::{RANKS, assert_only_restarted, assert_same_results, kill_at_random, rounds};
 
@@ -12,7 +14,8 @@ fn a_master_that_sends_all_it_sees_ends_consistent_after_two_kills(transport: Tr
     let run = Run::new(RANKS, program("sources.c")).transport(transport).stdin(rounds(40));
     let outcome = run.kill("rank:0@msg:100").kill("rank:0@msg:300").succeed();
     assert_only_restarted(&outcome, &[0, 0]);
-    let drawn: BTreeSet<_> = outcome.stdout.lines().filter_map(|line| line.rsplit(' ').next()).collect();
+    let drawn: BTreeSet<_> =
+        outcome.stdout.lines().filter_map(|line| line.rsplit(' ').next()).collect();
     assert_eq!(drawn.len(), 41 * RANKS as usize, "a random number came twice\n{outcome}");
 }
 
@@ -33,7 +36,8 @@ fn openmp_threads_signal_masks_and_cancellation_work_and_replay() {
 
 #[test]
 fn python_with_blas_threads_draws_the_same_again() {
-    let run = Run::new(RANKS, python()).arg(source("threads_blas.py")).env("OPENBLAS_NUM_THREADS", "2");
+    let run =
+        Run::new(RANKS, python()).arg(source("threads_blas.py")).env("OPENBLAS_NUM_THREADS", "2");
     let outcome = kill_at_random(&run, &python(), 6, 4, 3);
     assert_same_results(&outcome, &run.stdin(rounds(12)).succeed());
 }

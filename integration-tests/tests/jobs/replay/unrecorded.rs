@@ -21,7 +21,13 @@ fn a_program_that_sends_rdtsc() {
 
 #[test]
 fn a_program_that_writes_rdtsc() {
-    ends_right_after_a_kill(run("write")).assert_says(&["rank 1", "diverged", "a write to", "counter", "logged 21 bytes"]);
+    ends_right_after_a_kill(run("write")).assert_says(&[
+        "rank 1",
+        "diverged",
+        "a write to",
+        "counter",
+        "logged 21 bytes",
+    ]);
 }
 
 #[test]
@@ -33,12 +39,17 @@ fn a_write_that_differs_can_be_tolerated() {
 
 #[test]
 fn a_thread_that_changes_a_file() {
-    ends_right_after_a_kill(run("thread")).assert_says(&["cannot be replayed", "a thread other than the main one"]);
+    ends_right_after_a_kill(run("thread"))
+        .assert_says(&["cannot be replayed", "a thread other than the main one"]);
 }
 
 #[test]
 fn a_writable_shared_mapping() {
-    ends_right_after_a_kill(run("map")).assert_says(&["cannot be replayed", "shared mapping", "input.1"]);
+    ends_right_after_a_kill(run("map")).assert_says(&[
+        "cannot be replayed",
+        "shared mapping",
+        "input.1",
+    ]);
 }
 
 #[test]
