@@ -46,7 +46,7 @@ fn with_inputs(run: Run) -> Run {
 /// Lets a paced job run `batches` batches of `batch` rounds, and kills a rank somewhere in each.
 fn kill_at_random(run: &Run, process: &Path, seed: u64, batches: usize, batch: usize) -> Outcome {
     let mut dice = Dice::new(seed);
-    let job = run.start();
+    let job = run.clone().deadline(Duration::from_secs(25)).start();
     let finish_rounds = |job: &Job, count: usize| {
         (0..RANKS).for_each(|rank| job.wait_for_stdout(&format!("rank {rank} round {count} ")));
     };
