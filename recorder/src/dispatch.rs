@@ -109,6 +109,7 @@ fn handle(frame: &mut Frame) {
         Request::SignalAction => Step::Return(signals::set_action(&call)),
         Request::SignalMask => Step::Return(signals::set_mask(&call, frame)),
         Request::Plain => Step::Pass,
+        Request::ProcessId if signals::is_in_libcs_handler(frame) => Step::Pass,
         Request::Spawn(how) => spawn(&call, how),
         _ if is_recording => route(&mut call, request),
         Request::Wait(wait) => {

@@ -73,6 +73,12 @@ pub fn is_handled(signal: c_int) -> bool {
     ![libc::SIG_DFL, libc::SIG_IGN].contains(&exchange_action(signal, None).handler)
 }
 
+/// glibc's handlers for cancellation and `setuid` ignore a signal whose sender is not `getpid()`, and
+/// the kernel names the real sender. Only they run with just one of their two signals blocked.
+pub fn is_in_libcs_handler(frame: &mut Frame) -> bool {
+    (*frame.signal_mask() >> (SIGCANCEL - 1) & 0b11).count_ones() == 1
+}
+
 fn argument<T>(call: &Call, index: usize) -> Span {
     // SAFETY: the program lends this memory to the kernel for the length of the call.
     unsafe { Span::new(call.arguments[index], size_of::<T>()) }
