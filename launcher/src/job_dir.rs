@@ -73,7 +73,7 @@ impl JobDir {
         let job_dir = JobDir { path, store, manifest, keep: false, _lock: lock };
         (job_dir.write_manifest())
             .and_then(|()| job_dir.forget_progress())
-            .and_then(|()| crate::pending::begin(&job_dir.path, 0))
+            .and_then(|()| undying_undo::begin(&job_dir.path, 0))
             .during(format!("write to {:?}", job_dir.path))?;
         Ok(job_dir)
     }

@@ -24,21 +24,3 @@ pub use tally::Tally;
 pub use toolkit::{Bundle, Toolkit};
 pub use undying_protocol::control::{Blow, OnDivergence, Transport, Victim};
 pub use words::say;
-
-mod pending {
-    use std::io::Result;
-    use std::path::Path;
-    use undying_undo::{Error, Rollback};
-    pub fn begin(job_dir: &Path, generation: u64) -> Result<()> {
-        if generation == 0 { undying_undo::begin(job_dir) } else { Ok(()) }
-    }
-    pub fn forget(_: &Path, _: u64) -> Result<()> {
-        Ok(())
-    }
-    pub fn sync(_: &Path) -> Result<()> {
-        Ok(())
-    }
-    pub fn roll_back(job_dir: &Path, _: u64) -> std::result::Result<Rollback, Error> {
-        undying_undo::roll_back(job_dir)
-    }
-}

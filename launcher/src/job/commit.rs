@@ -131,7 +131,7 @@ impl Commit {
             {
                 File::open(path)?.sync_all()?;
             }
-            crate::pending::sync(&store.0)
+            undying_undo::sync(&store.0)
         })?;
         Ok(line)
     }

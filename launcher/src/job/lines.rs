@@ -140,7 +140,7 @@ impl Job {
         self.members.iter_mut().for_each(|member| member.life.awaits_line = false);
         let members: Vec<_> =
             self.members.iter().filter_map(|member| member.life.checkpoint.clone()).collect();
-        let begun = crate::pending::begin(&self.job_dir.path, generation).and_then(|()| {
+        let begun = undying_undo::begin(&self.job_dir.path, generation).and_then(|()| {
             self.host.begin_generation(generation);
             if self.host.ranks().any(|rank| self.host.board(rank).unreplayable.load(SeqCst)) {
                 return Err(io::Error::other(
@@ -210,7 +210,7 @@ impl Job {
     pub(super) fn delete_line(&mut self, generation: u64) {
         let _ = fs::remove_file(self.job_dir.store.line(generation));
         self.host.end_generation(generation);
-        let _ = crate::pending::forget(&self.job_dir.path, generation);
+        let _ = undying_undo::forget(&self.job_dir.path, generation);
     }
 
     /// Removes the checkpoints and prologues that nothing refers to.

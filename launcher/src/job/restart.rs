@@ -82,7 +82,7 @@ impl Job {
     /// Starts every rank at `line`, or at `main`. No process of the job is running.
     pub(super) fn go_back(&mut self, line: Option<Verified>) -> Result<(), Error> {
         let generation = line.as_ref().map_or(0, |line| line.generation);
-        let rollback = crate::pending::roll_back(&self.job_dir.path, generation)?;
+        let rollback = undying_undo::roll_back(&self.job_dir.path, generation)?;
         // Later lines rest on files that have just changed.
         while let Some((later, _)) =
             self.lines.committed.pop_if(|&mut (committed, _)| committed > generation)

@@ -110,7 +110,10 @@ impl Session {
         self.endpoint.check_nothing_is_missing();
         self.endpoint.medium.before_jump = false;
         self.endpoint.jump(&checkpoint.place);
-        pending::jump(&pending::Place { journal: checkpoint.journal, bytes: checkpoint.process });
+        undying_recorder::jump(&undying_recorder::Place {
+            journal: checkpoint.journal,
+            bytes: checkpoint.process,
+        });
         self.life.checkpoints = checkpoint.number;
         // The count of receives before the checkpoint is not kept, so it cannot say when replay ends.
         self.life.received_before = tether.board().receives.load(Relaxed);
@@ -130,7 +133,7 @@ impl Session {
         else {
             return Ok(());
         };
-        let process = pending::save_place().map_err(io::Error::other)?;
+        let process = undying_recorder::save_place().map_err(io::Error::other)?;
         let checkpoint = Checkpoint {
             job: tether.settings().started_ns,
             rank: tether.rank,
@@ -177,7 +180,7 @@ impl Guard {
         let was_lost = self.life.prologue == Prologue::Lost;
         self.life.prologue = if was_lost { Prologue::EndedButLost } else { Prologue::Ended };
         let Some(tether) = self.endpoint.medium.tether else { return Ok(None) };
-        let journal = pending::end_prologue();
+        let journal = undying_recorder::end_prologue();
         if self.endpoint.medium.before_jump {
             return Ok(Some(self.jump(tether)));
         }
@@ -215,19 +218,4 @@ impl Guard {
         let Some(tether) = self.endpoint.medium.tether else { return Ok(()) };
         Ok(self.write_checkpoint(tether, objects, items)?)
     }
-}
-
-mod pending {
-    use undying_protocol::Position;
-    pub struct Place {
-        pub journal: Position,
-        pub bytes: Vec<u8>,
-    }
-    pub fn end_prologue() -> Position {
-        Position::START
-    }
-    pub fn save_place() -> Result<Place, &'static str> {
-        Ok(Place { journal: Position::START, bytes: Vec::new() })
-    }
-    pub fn jump(_: &Place) {}
 }
