@@ -145,6 +145,8 @@ struct Job {
     /// The line that this run of the job began at, and whether `undying resume` began it.
     began_at: Option<u64>,
     resumed: bool,
+    /// A rank's prologue differed from its log, which no other line would mend.
+    prologue_diverged: bool,
     /// The signal that asked the launcher to stop, or 0.
     stop_signal: Arc<AtomicI32>,
     started: Instant,

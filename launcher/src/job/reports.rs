@@ -95,6 +95,7 @@ impl Job {
                     say(format!("rank {rank} {divergence}; going on with what was logged"));
                     self.answer(rank, marks);
                 } else {
+                    self.prologue_diverged = self.host.board(rank).jumping.load(SeqCst);
                     self.must_restart = Some(format!("rank {rank} {divergence}"));
                 }
             }

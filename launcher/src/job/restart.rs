@@ -56,9 +56,7 @@ impl Job {
             return Err(format!("the job has been restarted {JOB_RESTARTS} times, and stops"));
         }
         let boards = || self.host.ranks().map(|rank| self.host.board(rank));
-        if self.resumed
-            && boards().any(|board| board.from_line.load(SeqCst) && board.jumping.load(SeqCst))
-        {
+        if self.resumed && self.prologue_diverged {
             return Err("the program's set-up does not do what it did before; has one of its inputs changed?".into());
         }
         // A line that the ranks could not catch up with would fail the same way again.

@@ -230,6 +230,7 @@ impl Job {
             lines: Lines::new(programs),
             began_at: None,
             resumed: false,
+            prologue_diverged: false,
             started: Instant::now(),
             notices: Default::default(),
             out_of_memory_kills: machine::out_of_memory_kills(),
