@@ -114,7 +114,7 @@ impl Session {
             journal: checkpoint.journal,
             bytes: checkpoint.process,
         });
-        self.life.checkpoints = checkpoint.number;
+        (self.life.checkpoints, self.life.restored) = (checkpoint.number, checkpoint.number);
         // The count of receives before the checkpoint is not kept, so it cannot say when replay ends.
         self.life.received_before = tether.board().receives.load(Relaxed);
         tether.board().jumping.store(false, SeqCst);
@@ -128,6 +128,11 @@ impl Session {
         objects: Vec<u8>,
         items: &[(&str, &[u8])],
     ) -> io::Result<()> {
+        // A line is cut before any of its ranks' next checkpoints. One more call may be a repeat.
+        if tether.board().from_line.load(SeqCst) && self.life.checkpoints > self.life.restored + 1 && undying_recorder::is_replaying() {
+            let logged = "more calls to the system before it";
+            self.endpoint.medium.diverged(Divergence::new("undying_checkpoint", logged, "none"));
+        }
         // An earlier incarnation has been here, and took this checkpoint or a later one.
         let Some(place) = self.endpoint.place().filter(|_| !undying_recorder::is_replaying())
         else {

@@ -38,6 +38,8 @@ pub(super) struct Life {
     pub prologue_is_unreplayable: bool,
     /// How many checkpoints the program has asked for.
     pub checkpoints: u64,
+    /// The number of the one that this process went on from.
+    pub restored: u64,
     pub finalized: bool,
     pub scratch: Vec<u32>,
     pub notes: super::notes::Notes,
