@@ -69,6 +69,9 @@ pub fn is_anothers() -> bool {
     !is_claimed() && job::tether().board().seat() != Seat::Open
 }
 
+/// The part of a key that stands for the names of the environment's variables.
+const VARIABLE_BITS: u64 = (1 << 24) - 1;
+
 /// Names this process's command. The names of its variables tell a program from its own re-execution.
 pub fn command_key() -> u64 {
     static KEY: OnceLock<u64> = OnceLock::new();
@@ -81,8 +84,15 @@ pub fn command_key() -> u64 {
         let mut names: Vec<_> = names.collect();
         names.sort_unstable();
         let program = std::fs::read_link("/proc/self/exe").unwrap_or_default();
-        job::key_of((program.as_os_str().as_bytes(), read("/proc/self/cmdline"), names))
+        let command = job::key_of((program.as_os_str().as_bytes(), read("/proc/self/cmdline")));
+        command & !VARIABLE_BITS | job::key_of(names) & VARIABLE_BITS
     })
+}
+
+/// A job may be resumed from another shell, with other variables.
+fn is_own_key(key: u64) -> bool {
+    let ignored = if job::tether().board().jumping.load(SeqCst) { VARIABLE_BITS } else { 0 };
+    (key ^ command_key()) & !ignored == 0
 }
 
 /// Starts recording or replaying on this thread. Only the first call does anything.
@@ -110,7 +120,7 @@ fn start_unless(is_too_late: impl FnOnce(Seat) -> bool) {
     let board = tether.board();
     let mut journal = Journal::private();
     match board.journal_key.load(SeqCst) {
-        key if key == command_key() => journal.replay_from(Position::START),
+        key if is_own_key(key) => journal.replay_from(Position::START),
         0 if board.started().pid == real_pid() && !is_settled() => install(&mut journal),
         _ => {}
     }

@@ -129,7 +129,10 @@ impl Session {
         items: &[(&str, &[u8])],
     ) -> io::Result<()> {
         // A line is cut before any of its ranks' next checkpoints. One more call may be a repeat.
-        if tether.board().from_line.load(SeqCst) && self.life.checkpoints > self.life.restored + 1 && undying_recorder::is_replaying() {
+        if tether.board().from_line.load(SeqCst)
+            && self.life.checkpoints > self.life.restored + 1
+            && undying_recorder::is_replaying()
+        {
             let logged = "more calls to the system before it";
             self.endpoint.medium.diverged(Divergence::new("undying_checkpoint", logged, "none"));
         }
