@@ -203,6 +203,7 @@ fn journal(recorder: &mut Recorder, call: &mut Call, request: Request) -> Option
             return None;
         }
         Request::Exec => {
+            seat::note_exec();
             recorder.make_way();
             return None;
         }

@@ -63,10 +63,13 @@ pub enum Table {
     Witnessed,
     /// Pairs of an inherited pipe and how many bytes have gone through it.
     Pipes,
+    /// For each rank, the process and command that last executed a program.
+    Execs,
 }
 
 impl Table {
-    const SIZES: [usize; 7] = [1 << 15, 1 << 16, 1 << 13, 1 << 12, 1 << 12, 1 << 12, 1 << 13];
+    const SIZES: [usize; 8] =
+        [1 << 15, 1 << 16, 1 << 13, 1 << 12, 1 << 12, 1 << 12, 1 << 13, 1 << 12];
 
     pub fn words(self) -> &'static [AtomicU64] {
         const { assert!(Self::start(Self::SIZES.len()) <= undying_log::SHARED_TABLE_WORDS) };
@@ -80,6 +83,11 @@ impl Table {
     /// Several keys may share a word.
     pub fn word(self, key: u64) -> &'static AtomicU64 {
         &self.words()[key as usize % self.words().len()]
+    }
+
+    /// This rank's word.
+    pub fn own(self) -> &'static AtomicU64 {
+        self.word(tether().rank.0.into())
     }
 
     pub fn set_bit(self, key: u64) {

@@ -6,7 +6,6 @@
 //!   `MPI_Init` is replayed too. When it forks or execs it may be a wrapper, and takes its record back.
 //! - Any other keeps its record to itself, and installs it if it reaches `MPI_Init`.
 
-use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
@@ -15,6 +14,7 @@ use undying_log::Seat;
 use undying_os::process::real_pid;
 use undying_protocol::Position;
 
+use crate::job::Table;
 use crate::journal::{self, Journal};
 use crate::state::{self, Recorder};
 use crate::{cpu, dispatch, identity, job, thread, vdso};
@@ -69,30 +69,33 @@ pub fn is_anothers() -> bool {
     !is_claimed() && job::tether().board().seat() != Seat::Open
 }
 
-/// The part of a key that stands for the names of the environment's variables.
-const VARIABLE_BITS: u64 = (1 << 24) - 1;
-
-/// Names this process's command. The names of its variables tell a program from its own re-execution.
+/// Names this process's command. A program that has executed itself again is another command.
 pub fn command_key() -> u64 {
     static KEY: OnceLock<u64> = OnceLock::new();
     *KEY.get_or_init(|| {
-        let read = |path| std::fs::read(path).unwrap_or_default();
-        let environment = read("/proc/self/environ");
-        let names = environment
-            .split(|&byte| byte == 0)
-            .map(|pair| pair.split(|&byte| byte == b'=').next());
-        let mut names: Vec<_> = names.collect();
-        names.sort_unstable();
-        let program = std::fs::read_link("/proc/self/exe").unwrap_or_default();
-        let command = job::key_of((program.as_os_str().as_bytes(), read("/proc/self/cmdline")));
-        command & !VARIABLE_BITS | job::key_of(names) & VARIABLE_BITS
+        let (board, first, again) =
+            (job::tether().board(), command_line(), job::key_of(command_line()));
+        // A stub starts the second of the two directly.
+        let is_stubs = board.stub.load(SeqCst) != 0 && board.journal_key.load(SeqCst) == again;
+        if is_stubs || Table::Execs.own().load(SeqCst) == exec_mark() { again } else { first }
     })
 }
 
-/// A job may be resumed from another shell, with other variables.
-fn is_own_key(key: u64) -> bool {
-    let ignored = if job::tether().board().jumping.load(SeqCst) { VARIABLE_BITS } else { 0 };
-    (key ^ command_key()) & !ignored == 0
+/// As it was at the first call: programs may write over their arguments.
+fn command_line() -> u64 {
+    static HASH: OnceLock<u64> = OnceLock::new();
+    let program = || std::fs::read_link("/proc/self/exe").unwrap_or_default();
+    *HASH.get_or_init(|| {
+        job::key_of((program(), std::fs::read("/proc/self/cmdline").unwrap_or_default()))
+    })
+}
+
+fn exec_mark() -> u64 {
+    job::key_of((real_pid(), command_line()))
+}
+
+pub fn note_exec() {
+    Table::Execs.own().store(exec_mark(), SeqCst);
 }
 
 /// Starts recording or replaying on this thread. Only the first call does anything.
@@ -120,7 +123,7 @@ fn start_unless(is_too_late: impl FnOnce(Seat) -> bool) {
     let board = tether.board();
     let mut journal = Journal::private();
     match board.journal_key.load(SeqCst) {
-        key if is_own_key(key) => journal.replay_from(Position::START),
+        key if key == command_key() => journal.replay_from(Position::START),
         0 if board.started().pid == real_pid() && !is_settled() => install(&mut journal),
         _ => {}
     }
@@ -163,7 +166,7 @@ pub fn claim(regenerating: &'static AtomicBool) {
     if !is_first_claim && !holds_journal() {
         job::diverge(
             "MPI_Init",
-            "a start under another command line or environment",
+            "a start under another command line",
             "a program whose start cannot be replayed",
         );
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
@@ -43,6 +44,24 @@ pub(crate) struct Original {
     pub length: u64,
     pub permissions: u32,
     pub modified: Duration,
+}
+
+/// Bytes that a rank once read from a file older than the job, and that a replay did not find there.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Excerpt {
+    pub path: OsString,
+    pub offset: u64,
+    pub length: u64,
+    pub checksum: u32,
+}
+
+impl Excerpt {
+    pub(crate) fn is_in_place(&self) -> bool {
+        let mut bytes = vec![0; self.length as usize];
+        let read =
+            fs::File::open(&self.path).and_then(|file| file.read_exact_at(&mut bytes, self.offset));
+        read.is_ok() && crc32fast::hash(&bytes) == self.checksum
+    }
 }
 
 #[derive(Debug)]
@@ -86,6 +105,10 @@ impl Layout {
 
     pub fn spoiled(&self) -> PathBuf {
         self.root.join("spoiled")
+    }
+
+    pub fn missed(&self) -> PathBuf {
+        self.root.join("missed")
     }
 
     pub fn children(&self) -> PathBuf {

@@ -18,7 +18,7 @@ pub fn begin(job_dir: &Path, generation: u64) -> io::Result<()> {
         // The copies are of files that other users may have no right to read.
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     }
-    for note in [layout.spoiled(), layout.children()] {
+    for note in [layout.spoiled(), layout.missed(), layout.children()] {
         unless_missing(fs::remove_file(note))?;
     }
     if !layout.version().exists() {

@@ -12,6 +12,7 @@
 //!     links/ID     that file itself, once it has lost or changed a name
 //!     copies/ID    its bytes, once any of them is overwritten; appending needs no copy
 //!     spoiled      why a rollback would be wrong
+//!     missed       part of an input that somebody else has changed
 //!     children     present if a rank started a process, whose changes nobody sees
 //! JOB_DIR/displaced/N/PATH    what the job had written when it was rolled back for the Nth time
 //! ```
@@ -27,6 +28,7 @@ mod generations;
 mod rollback;
 mod store;
 
+pub use entry::Excerpt;
 pub use facts::{Facts, FileId, descriptor_path, path_of};
 pub use generations::{begin, forget, sync};
 pub use rollback::{Error, Rollback, roll_back};

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use rustix::fs::FileType;
 
-use crate::entry::{self, Before, Layout, Original};
+use crate::entry::{self, Before, Excerpt, Layout, Original};
 use crate::{Facts, FileId, generations};
 
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +20,8 @@ pub enum Error {
     Incomplete(PathBuf),
     #[error("{} was removed or shortened by something other than the job's ranks", .0.display())]
     Lost(PathBuf),
+    #[error("{} was changed by something other than the job's ranks", .0.display())]
+    Changed(PathBuf),
     #[error("cannot restore {}: {source}", path.display())]
     Io { path: PathBuf, source: io::Error },
 }
@@ -46,6 +48,10 @@ pub fn roll_back(job_dir: &Path, generation: u64) -> Result<Rollback, Error> {
     }
     if fs::read_to_string(layout.version()).ok().as_deref() != Some(entry::VERSION) {
         return Err(Error::Incomplete(layout.root));
+    }
+    let missed = entry::load::<Excerpt>(&layout.missed()).map_err(about(&layout.root))?;
+    if let Some(excerpt) = missed.filter(|excerpt| !excerpt.is_in_place()) {
+        return Err(Error::Changed(excerpt.path.into()));
     }
     let names = load_names(&layout).map_err(about(&layout.root))?;
     let originals = names.values().filter_map(|before| match before {

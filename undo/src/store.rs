@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, FileType, RenameFlags};
 use rustix::io::Errno;
 
-use crate::entry::{self, Before, Layout, Name, Original};
+use crate::entry::{self, Before, Excerpt, Layout, Name, Original};
 use crate::{Facts, FileId, descriptor_path, path_of};
 
 /// A rank's handle on the record. Paths are absolute, with no symbolic link before the last name.
@@ -124,6 +124,12 @@ impl Store {
             // Removing works even on a full disk, and a record without its version is refused.
             let _ = fs::remove_file(self.layout.version());
         }
+    }
+
+    /// Rules out a rollback until the input is as it was: the job would run again on other data.
+    pub fn note_missed(&self, excerpt: &Excerpt) -> io::Result<()> {
+        let encoded = entry::encode(excerpt)?;
+        self.publish(&self.layout.missed(), |draft| draft.write_all(&encoded))
     }
 
     /// Notes that a rank has started a process, whose changes to files are not recorded.

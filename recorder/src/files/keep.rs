@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
-use undying_undo::{Facts, FileId, Store, path_of};
+use undying_undo::{Excerpt, Facts, FileId, Store, path_of};
 
 use super::table::{Kind, OpenFile};
 use super::{as_path, borrow};
@@ -60,6 +60,10 @@ pub fn spoil(reason: &str) {
 pub fn lose_sight(culprit: &str) {
     spoil(&format!("a rank used {culprit}, so its changes to files are unknown"));
     job::forbid_replay(format_args!("its use of {culprit}"));
+}
+
+pub fn note_missed(excerpt: &Excerpt) {
+    in_every_store(|store| store.note_missed(excerpt));
 }
 
 pub fn note_child() {

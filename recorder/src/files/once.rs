@@ -5,7 +5,7 @@
 //! same change meanwhile, so ranks take turns at a file, and whoever has the turn after a rank that
 //! died in its own leaves word of how it found things.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, test_kill_process};
@@ -110,10 +110,6 @@ fn settle<E: Effect>(
     }
 }
 
-fn own(table: Table) -> &'static AtomicU64 {
-    table.word(job::tether().rank.0.into())
-}
-
 struct Turn {
     key: u64,
     holder: u64,
@@ -162,16 +158,16 @@ impl Turn {
 
     /// Takes over the last life's announcement, and returns what was witnessed. A resumed job has none.
     fn resume(&mut self) -> u64 {
-        if own(Table::Pending).load(SeqCst) != self.key {
+        if Table::Pending.own().load(SeqCst) != self.key {
             self.announce();
         }
         self.is_announced = true;
-        own(Table::Witnessed).load(SeqCst)
+        Table::Witnessed.own().load(SeqCst)
     }
 
     fn announce(&mut self) {
-        own(Table::Witnessed).store(NOBODY, SeqCst);
-        own(Table::Pending).store(self.key, SeqCst);
+        Table::Witnessed.own().store(NOBODY, SeqCst);
+        Table::Pending.own().store(self.key, SeqCst);
         self.is_announced = true;
     }
 }
@@ -179,7 +175,7 @@ impl Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         if self.is_announced {
-            own(Table::Pending).store(0, SeqCst);
+            Table::Pending.own().store(0, SeqCst);
         }
         let _ = Table::Turns.word(self.key).compare_exchange(self.holder, 0, SeqCst, SeqCst);
     }

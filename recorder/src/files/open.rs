@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use rustix::fs::{FileType, MemfdFlags, Mode, OFlags};
 use rustix::io::{DupFlags, FdFlags};
@@ -43,7 +44,8 @@ struct Found {
     path: Vec<u8>,
     is_regular: bool,
     is_pristine: bool,
-    is_empty: bool,
+    length: u64,
+    modified: Duration,
     is_nameless: bool,
     permissions: u32,
 }
@@ -151,7 +153,8 @@ impl Files {
                 path: path.into_os_string().into_vec(),
                 is_regular: facts.is_regular(),
                 is_pristine: keep::is_pristine(&facts),
-                is_empty: facts.length == 0,
+                length: facts.length,
+                modified: facts.modified,
                 is_nameless: facts.links == 0,
                 permissions: facts.permissions,
             }),
@@ -202,7 +205,7 @@ impl Files {
         if let Some((fd, twin)) =
             self.iter().find(|(_, file)| file.id == found.id && file.is_whole_shadow())
         {
-            let emptied = if found.is_empty { OFlags::TRUNC } else { OFlags::empty() };
+            let emptied = if found.length == 0 { OFlags::TRUNC } else { OFlags::empty() };
             return (reopen(&descriptor_path(borrow(fd)), flags | emptied), twin.hold.get());
         }
         let elsewhere = || open_if_same(&keep::store().kept_file(found.id)?, found.id, flags);
@@ -213,7 +216,16 @@ impl Files {
         if let Some(copy) = keep::store().kept_copy(found.id).filter(|_| is_input) {
             return (reopen(&copy, flags), Hold::Shadow { whole: true, nameless: true });
         }
-        let whole = found.is_regular && found.is_empty;
+        // An input that somebody has replaced may still have the same bytes, and replayed reads check that.
+        if let Some(now) = Facts::at(path).ok().flatten().filter(|now| is_input && now.is_regular())
+        {
+            let is_like = (now.length, now.modified) == (found.length, found.modified);
+            return (
+                reopen(path, flags),
+                if is_like { Hold::Real } else { Hold::Shadow { whole: false, nameless: false } },
+            );
+        }
+        let whole = found.is_regular && found.length == 0;
         let stand_in = shadow(path.parent().filter(|_| whole), flags, found.permissions);
         (stand_in, Hold::Shadow { whole, nameless: found.is_nameless })
     }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 
 use serde::{Deserialize, Serialize};
-use undying_undo::{Facts, descriptor_path};
+use undying_undo::{Excerpt, Facts, descriptor_path};
 
 use super::table::{Kind, OpenFile};
 use super::{as_path, borrow, keep, offset_of, pipes, seek};
@@ -99,7 +99,13 @@ fn replay(
                 is_whole && buffers.checksum(length) == logged
             };
             if !read_original(file, fd, matches) {
-                keep::spoil(&format!("{name} was changed by something other than the job's ranks"));
+                let path = as_path(file.name()).into();
+                keep::note_missed(&Excerpt {
+                    path,
+                    offset: start,
+                    length: length as u64,
+                    checksum: logged,
+                });
                 job::diverge(
                     format!("a read of {name} at offset {start}"),
                     format!("{length} bytes with CRC {logged:08x}"),

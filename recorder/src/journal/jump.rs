@@ -40,11 +40,12 @@ impl Journal {
     pub fn jump(&mut self, to: Position) {
         HAS_JUMPED.store(true, Relaxed);
         self.advance(to);
+        self.find_next_call();
     }
 
     /// Call when a snapshot is taken, since a replay from there has nothing to make up for.
     pub fn forget_jump(&mut self) {
-        HAS_JUMPED.fetch_and(self.next.is_some(), Relaxed);
+        HAS_JUMPED.fetch_and(self.next_call.is_some(), Relaxed);
     }
 
     /// Whether `ask` is the next event, reads of the clock aside. A change is also looked for behind

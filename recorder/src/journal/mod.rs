@@ -36,6 +36,7 @@ const HAS_PARTS: u8 = 0x40;
 
 static REPLAYING: AtomicBool = AtomicBool::new(false);
 
+/// Whether events other than reads of the clock remain. Those alone bind the program to nothing.
 #[inline]
 pub fn is_replaying() -> bool {
     REPLAYING.load(Relaxed)
@@ -79,6 +80,8 @@ pub struct Journal {
     cursor: Position,
     /// The event to replay next; `None` once the journal is being written.
     next: Option<Record>,
+    /// The same, reads of the clock aside.
+    next_call: Option<Record>,
     clocks: clocks::Clocks,
     staging: Vec<u8>,
 }
@@ -133,6 +136,7 @@ impl Journal {
             reader: new_reader(),
             cursor: Position::START,
             next: None,
+            next_call: None,
             clocks: clocks::Clocks::default(),
             staging: Vec::new(),
         }
@@ -156,6 +160,7 @@ impl Journal {
         writer.reopen();
         (self.sink, self.reader) = (Sink::Shared(writer), new_reader());
         self.advance(position);
+        self.find_next_call();
     }
 
     /// Makes this process's record the rank's journal, in place of what that held.
@@ -189,7 +194,18 @@ impl Journal {
     #[inline]
     fn advance(&mut self, to: Position) {
         (self.cursor, self.next) = (to, event_at(&mut self.reader, to));
-        REPLAYING.store(self.next.is_some(), Relaxed);
+        if self.next_call.is_some_and(|call| call.start < to) {
+            self.find_next_call();
+        }
+    }
+
+    fn find_next_call(&mut self) {
+        self.next_call = self.next;
+        while let Some(read) = self.next_call.filter(|next| next.word.kind() == Event::Clock as u8)
+        {
+            self.next_call = event_at(&mut self.reader, read.end());
+        }
+        REPLAYING.store(self.next_call.is_some(), Relaxed);
     }
 
     pub fn record(
@@ -230,7 +246,7 @@ impl Journal {
 
     /// The logged entry and data, or `None` if the call is to be made.
     pub fn replay<T: DeserializeOwned>(&mut self, ask: Ask) -> Option<(T, Vec<u8>)> {
-        if has_jumped() && !self.find_after_jump(ask) {
+        if has_jumped() && is_replaying() && !self.find_after_jump(ask) {
             return None;
         }
         self.skip_clock_reads();
