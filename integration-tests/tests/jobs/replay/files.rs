@@ -80,3 +80,27 @@ fn a_restarted_wrapper_that_empties_or_removes_the_output_loses_none_of_it() {
         assert_same_results(&outcome, &run.stdin(rounds(20)).succeed());
     }
 }
+
+#[test]
+fn a_program_that_restores_itself_may_open_its_files_again() {
+    let binary = program("files_restored.c");
+    let run = with_inputs(Run::new(RANKS, &binary));
+    let outcome = kill_at_random(&run, &binary, 7, 15, BATCH);
+    let restores = String::from_utf8(outcome.file("restores")).unwrap().lines().count();
+    assert_eq!(restores, outcome.stderr.matches("from its checkpoint").count(), "{outcome}");
+    std::fs::remove_file(outcome.path("restores")).unwrap();
+    assert_same_results(&outcome, &run.stdin(rounds(15 * BATCH)).succeed());
+}
+
+/// The lock dies with the rank, and the others update the file before it is back.
+#[test]
+fn no_update_is_lost_when_a_rank_dies_holding_a_lock() {
+    let binary = program("counter.c");
+    let job = Run::new(RANKS, &binary).arg("go").stdin(rounds(4)).start();
+    job.wait_for_stderr("rank 1 holds the lock", 1);
+    job.find(1, &binary).kill();
+    job.wait_for_stderr("; restarting", 1);
+    std::fs::write(job.path("go"), "").unwrap();
+    let outcome = job.succeed();
+    assert_eq!(outcome.file("count"), (4 * u64::from(RANKS)).to_ne_bytes(), "{outcome}");
+}

@@ -41,3 +41,17 @@ fn python_with_blas_threads_draws_the_same_again() {
     let outcome = kill_at_random(&run, &python(), 6, 4, 3);
     assert_same_results(&outcome, &run.stdin(rounds(12)).succeed());
 }
+
+#[test]
+fn what_a_program_does_before_init_is_replayed_too() {
+    let binary = program("early.c");
+    let job = Run::new(RANKS, &binary).kill("rank:1@msg:5").start();
+    job.wait_for_stderr("rank 0 has drawn", 1);
+    job.find(0, &binary).kill();
+    job.feed("\n");
+    let outcome = job.succeed();
+    assert_only_restarted(&outcome, &[0, 1]);
+    for rank in 0..RANKS {
+        assert_eq!(outcome.file(&format!("early.{rank}")), outcome.file(&format!("late.{rank}")));
+    }
+}
