@@ -35,6 +35,8 @@ pub enum Command {
         #[command(flatten)]
         shared: SharedOptions,
     },
+    /// Run a program once in peace and then under seeded faults, and compare the results.
+    Chaos(crate::chaos::Options),
     /// Kill a process of a running job, to see it recover.
     Kill(crate::kill::Options),
     /// Run a bundled job, kill parts of it, and check its result against a clean run.
@@ -72,16 +74,23 @@ pub struct Passed {
     pub arguments: Vec<OsString>,
 }
 
+/// What `run` and `chaos` both take.
 #[derive(Args)]
-pub struct RunOptions {
+pub struct Shape {
     /// How many ranks to start.
     #[arg(short = 'n', value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_RANKS)))]
-    ranks: u32,
+    pub ranks: u32,
 
     /// How messages travel: through shared memory, or through sockets even within a host.
     #[arg(long, default_value = "auto", value_parser = PossibleValuesParser::new(["auto", "tcp"])
         .map(|name| if name == "tcp" { Transport::Tcp } else { Transport::Auto }))]
-    transport: Transport,
+    pub transport: Transport,
+}
+
+#[derive(Args)]
+pub struct RunOptions {
+    #[command(flatten)]
+    shape: Shape,
 
     /// When a replay differs from the first run: restart the whole job, or, if only the contents
     /// of a message or a write differ, go on. That suits programs that send uninitialised padding.
@@ -157,10 +166,10 @@ impl SharedOptions {
 impl RunOptions {
     pub fn into_spec(mut self, toolkit: Option<Toolkit>) -> JobSpec {
         JobSpec {
-            ranks: self.ranks,
+            ranks: self.shape.ranks,
             program: self.command.remove(0),
             arguments: self.command,
-            transport: self.transport,
+            transport: self.shape.transport,
             on_divergence: self.on_divergence,
             job_dir: self.job_dir,
             ..self.shared.into_spec(toolkit)

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod chaos;
 mod compiler;
 mod demo;
 mod fortran;
@@ -30,6 +31,7 @@ fn execute(command: Command) -> Result<u8, Error> {
             from_start,
             shared.into_spec(Some(BUNDLE.install()?)),
         ),
+        Command::Chaos(options) => Ok(chaos::run(options)),
         Command::Kill(options) => kill::run(options),
         Command::Demo { name } => demo::show(name),
         Command::DemoJob { name, faults } => demo::launch(name, faults),

@@ -11,10 +11,11 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in the workspace")
 }
 
-/// Cargo's directory for the profile that the running test was built in.
+/// Cargo's directory for the profile that the running test or task was built in.
 fn profile_dir() -> PathBuf {
-    let test = std::env::current_exe().expect("the test has a path");
-    test.ancestors().nth(2).expect("a test runs from PROFILE/deps").to_owned()
+    let running = std::env::current_exe().expect("this program has a path");
+    let outside_deps = running.ancestors().skip(1).find(|directory| !directory.ends_with("deps"));
+    outside_deps.expect("it is in a directory").to_owned()
 }
 
 fn succeed(command: &mut Command) {

@@ -85,6 +85,14 @@ pub fn fix_addresses() {
     unsafe { libc::personality((libc::personality(0xffff_ffff) | libc::ADDR_NO_RANDOMIZE) as _) };
 }
 
+/// Whether this process was told to ignore a signal, as by `nohup`.
+pub fn ignores(signal: i32) -> bool {
+    let status = crate::machine::read("/proc/self/status");
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
 /// Makes orphans below this process its children.
 pub fn adopt_orphans() -> std::io::Result<()> {
     Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)

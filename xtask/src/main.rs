@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod soak;
 
 use std::process::{Command, ExitCode};
 
@@ -15,6 +16,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Task {
     /// Time Undying beside Open MPI and MPICH, in interleaved runs.
     Bench(bench::Options),
+    /// Rain real kills on a rotation of jobs, and check every result.
+    Soak(soak::Options),
 }
 
 /// Runs a command to its end, on this process's own streams.
@@ -24,8 +27,11 @@ fn run(command: &mut Command) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    let Task::Bench(options) = Task::parse();
-    let Err(error) = bench::main(&options) else { return ExitCode::SUCCESS };
+    let outcome = match Task::parse() {
+        Task::Bench(options) => bench::main(&options),
+        Task::Soak(options) => soak::main(&options),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("xtask: {error}");
     ExitCode::FAILURE
 }

@@ -1,8 +1,10 @@
 //! Whole jobs, as a user runs them. They share one binary so that linking stays cheap.
 
 mod building;
+mod chaos;
 mod checkpoints;
 mod endings;
+mod faults;
 mod kills;
 mod lammps;
 mod libraries;

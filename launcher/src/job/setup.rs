@@ -41,15 +41,8 @@ pub(super) fn watch(poll: &Poll, descriptor: RawFd, token: Token) -> io::Result<
     poll.registry().register(&mut SourceFd(&descriptor), token, Interest::READABLE)
 }
 
-fn is_ignored(signal: i32) -> bool {
-    let status = machine::read("/proc/self/status");
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
-        .is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
-}
-
 fn catch_signals(waker: Arc<Waker>) -> io::Result<Arc<AtomicI32>> {
-    let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
+    let hangup = (!process::ignores(SIGHUP)).then_some(SIGHUP);
     let mut signals = signal_hook::iterator::Signals::new(
         [SIGCHLD, SIGXFSZ, SIGINT, SIGTERM].into_iter().chain(hangup),
     )?;
