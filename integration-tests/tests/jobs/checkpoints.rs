@@ -163,12 +163,7 @@ fn a_divergence_takes_the_job_back_to_its_last_line() {
     job.wait_for("a line", |job| lines(&job.path("job")).pop());
     job.find(1, "checkpoints").signal(Signal::KILL);
     job.wait_for_stderr("restarting the whole job from its last committed line", 1);
-    job.wait_for("the ranks to be back", |job| {
-        let stderr = job.stderr();
-        (stderr.rsplit("restarting the whole job").next()?.matches(" waits").count()
-            == RANKS as usize)
-            .then_some(())
-    });
+    job.wait_for_stderr("rank 0 was restored", 1);
     let first = kill_everything(job);
     first.assert_says(&["rank 1 diverged"]);
     let rest = resume(&first.path("job")).succeed();
