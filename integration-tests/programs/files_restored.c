@@ -25,14 +25,16 @@ int main(void) {
     CHECK(restored >= 0);
 
     FILE *reopened = fopen(own("reopened"), restored ? "a" : "w");
+    FILE *remarked = fopen(own("remarked"), "a");
     FILE *cut_back = fopen(own("cut"), restored ? "r+" : "w");
     if (restored) {
         CHECK(!ftruncate(fileno(cut_back), kept_length) && !fseek(cut_back, kept_length, SEEK_SET));
         emit_file("restores", "a", 1);
+        fputs("restored\n", remarked);
     }
     while (next_round()) {
-        FILE *files[] = {from_prologue, reopened, cut_back};
-        for (int i = 0; i < 3; i++) emit(files[i], 150);
+        FILE *files[] = {from_prologue, reopened, remarked, cut_back};
+        for (int i = 0; i < 4; i++) emit(files[i], 150);
         emit_file(own("log"), "a", 3);
         emit_file(own("input"), "w", 20);
         absorb_file(own("input"));

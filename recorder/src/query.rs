@@ -48,6 +48,12 @@ impl Recorder {
             (_, Some((_, file))) => Ask::new(event, file.name()),
             _ => Ask::new(event, &[]),
         };
+        // The offset and its origin tell one seek from another.
+        let ask = if event == Event::Seek {
+            ask.with((call.arguments[1] << 3 | call.arguments[2] & 7) as u32)
+        } else {
+            ask
+        };
         let moved =
             file.as_ref().map(|file| file.0).filter(|_| matches!(event, Event::Seek | Event::List));
 

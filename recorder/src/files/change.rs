@@ -12,7 +12,7 @@ use super::table::{Files, Hold, Kind};
 use super::{as_path, borrow, keep};
 use crate::cpu::Call;
 use crate::job;
-use crate::journal::{self, Ask, Event};
+use crate::journal::{Ask, Event};
 use crate::request::{Change, Target};
 use crate::state::Recorder;
 
@@ -127,12 +127,13 @@ impl Recorder {
             Target::Descriptor(fd) => self.files.seekable(fd)?.name().to_vec(),
         };
         let outcome = once(&mut self.journal, Ask::new(event, &name), &NameChange { call, change });
-        if outcome.result >= 0
-            && journal::is_replaying()
-            && !outcome.is_replayed
-            && event == Event::Resize
-        {
-            self.files.emptied.extend(outcome.plan.victim);
+        if outcome.result >= 0 && event == Event::Resize {
+            if !outcome.is_replayed {
+                self.journal.detach(&outcome.plan.from);
+            } else if self.journal.is_detached(&outcome.plan.from) {
+                change.keep(&outcome.plan);
+                call.execute();
+            }
         }
         if outcome.result >= 0 && outcome.is_replayed {
             self.files.follow(change, &outcome.plan);
@@ -155,9 +156,7 @@ impl Recorder {
         {
             job::forbid_replay("the truncation of a file that its wrapper opened");
         }
-        if journal::is_replaying() {
-            self.files.emptied.push(file.id);
-        }
+        self.journal.detach(file.name());
         file.before_change(borrow(fd), from);
         let result = call.execute();
         self.journal.record(ask, &result, None);

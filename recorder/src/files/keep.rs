@@ -2,7 +2,7 @@
 //! other ranks learn that it is no longer as the job found it.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use undying_undo::{Excerpt, Facts, FileId, Store, path_of};
 
 use super::table::{Kind, OpenFile};
-use super::{as_path, borrow};
+use super::{as_path, borrow, error_of, result_of};
 use crate::job::{self, Table};
 use crate::request::Target;
 use crate::{journal, lock, seat};
@@ -184,6 +184,18 @@ impl OpenFile {
     pub fn before_change(&self, fd: BorrowedFd<'_>, offset: u64) {
         before_effect(self.name());
         self.keep_from(fd, offset);
+    }
+
+    /// Takes back what the program is about to write again.
+    pub fn cut(&self, fd: RawFd, length: u64) {
+        self.before_change(borrow(fd), length);
+        if let Err(error) = rustix::fs::ftruncate(borrow(fd), length) {
+            job::diverge(
+                format!("a write to {}", as_path(self.name()).display()),
+                "other writes",
+                error_of(result_of(error)),
+            );
+        }
     }
 
     pub fn keep_from(&self, fd: BorrowedFd<'_>, offset: u64) {

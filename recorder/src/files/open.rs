@@ -17,7 +17,7 @@ use super::table::{Files, Hold, Kind, OpenFile};
 use super::{as_path, borrow, error_of, keep, offset_of, result_of, seek};
 use crate::cpu::Call;
 use crate::job;
-use crate::journal::{self, Ask, Event};
+use crate::journal::{Ask, Event};
 use crate::request::{Change, Open, Target};
 use crate::state::Recorder;
 
@@ -101,6 +101,10 @@ impl Recorder {
             let (fd, hold) = fd
                 .unwrap_or_else(|result| job::diverge(ask.describe(), "success", error_of(result)));
             self.files.track(fd, open, opened, hold);
+            let is_emptied = |file: &Rc<OpenFile>| {
+                open.flags().contains(OFlags::TRUNC) && self.journal.is_detached(file.name())
+            };
+            self.files.regular(fd).filter(is_emptied).inspect(|file| file.cut(fd, 0));
             return fd.into();
         }
         let result = match creation {
@@ -121,10 +125,9 @@ impl Recorder {
         let opened =
             if result < 0 { Opened::Failed(result) } else { self.files.classify(result as RawFd) };
         if let Opened::Found(found) = &opened
-            && journal::is_replaying()
             && open.flags().contains(OFlags::TRUNC)
         {
-            self.files.emptied.push(found.id);
+            self.journal.detach(&found.path);
         }
         self.journal.record(ask, &opened, None);
         self.files.track(result as RawFd, open, opened, Hold::Real);

@@ -1,6 +1,7 @@
 //! The descriptors that the main thread has opened or inherited, and what is behind each.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::os::fd::{AsFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
@@ -16,7 +17,7 @@ use super::locks::Locks;
 use super::pipes::{Channel, Foreign};
 use super::{as_path, borrow, offset_of, seek};
 use crate::cpu::Call;
-use crate::{job, threads};
+use crate::{job, journal, threads};
 
 #[derive(Clone)]
 pub enum Kind {
@@ -99,7 +100,7 @@ impl OpenFile {
 
     /// Call before using the file after the replay.
     pub fn require_real(&self) {
-        if self.hold.get() != Hold::Real {
+        if self.hold.get() != Hold::Real && !journal::is_replaying() {
             let event = format!("the use of {}", as_path(&self.name).display());
             job::diverge(
                 event,
@@ -212,8 +213,8 @@ pub fn inherited() -> Vec<Inherited> {
 pub struct Files {
     open: Vec<Option<Rc<OpenFile>>>,
     pub(super) foreign: Vec<Rc<Foreign>>,
-    /// Files that were cut short after a jump, and so lack writes that the journal has.
-    pub(super) emptied: Vec<FileId>,
+    /// Where the last write to each of some recent files ended.
+    pub(super) write_ends: BTreeMap<u64, u64>,
     /// The directory that replay could not change to.
     pub(super) missing_directory: Option<Vec<u8>>,
 }
@@ -324,7 +325,7 @@ impl Files {
             }
         }
         self.refresh_marks();
-        self.emptied.clear();
+
         self.iter().for_each(|(fd, file)| file.lock_again(fd));
         if let Some(directory) = self.missing_directory.take() {
             job::diverge(

@@ -13,12 +13,13 @@ use super::table::{Kind, Mark, OpenFile};
 use super::{as_path, borrow, keep, offset_of, pipes, seek, watch};
 use crate::cpu::Call;
 use crate::job;
-use crate::journal::{Ask, Event};
+use crate::journal::{self, Ask, Event};
 use crate::memory::{Buffers, Span};
 use crate::request::{Copy, Request, Transfer};
 use crate::state::Recorder;
 
 const COPY_CHUNK: usize = 256 << 10;
+const MAX_RECENT_FILES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 struct Digest {
@@ -62,22 +63,33 @@ fn length_of(fd: RawFd) -> u64 {
     Facts::of(borrow(fd)).map_or(0, |facts| facts.length)
 }
 
+#[derive(Serialize, Deserialize)]
+struct Plan {
+    digest: Digest,
+    /// If the write begins there, nobody else has written since this rank last did.
+    previous_end: Option<u64>,
+}
+
 struct Write<'a> {
     call: &'a Call,
     file: &'a OpenFile,
     transfer: Transfer,
-    /// Its wrapper, or the program after a jump, may have cut the file short since the first life.
-    may_lack_writes: bool,
+    previous_end: Option<u64>,
 }
 
 impl Write<'_> {
+    /// A wrapper that was restarted has emptied its file again.
+    fn may_lack_writes(&self) -> bool {
+        matches!(self.file.kind, Kind::Redirect)
+    }
+
     fn appends(&self) -> bool {
         self.file.is_regular() && (self.transfer.append || self.file.appends.get())
     }
 
     fn replay_in_file(&self, start: u64, length: usize) {
         let Transfer { fd, buffers, offset, .. } = self.transfer;
-        let present = match self.may_lack_writes.then(|| length_of(fd).checked_sub(start)) {
+        let present = match self.may_lack_writes().then(|| length_of(fd).checked_sub(start)) {
             _ if self.file.is_whole_shadow() => 0,
             None => length,
             Some(Some(beyond)) => length.min(beyond as usize),
@@ -118,25 +130,25 @@ impl Write<'_> {
 }
 
 impl Effect for Write<'_> {
-    type Plan = Digest;
+    type Plan = Plan;
 
-    fn plan(&self) -> Digest {
+    fn plan(&self) -> Plan {
         self.file.require_real();
-        Digest::of(self.transfer.buffers)
+        Plan { digest: Digest::of(self.transfer.buffers), previous_end: self.previous_end }
     }
 
     /// Any other write puts the same bytes in the same place if it is made again.
-    fn key(&self, _: &Digest) -> Option<u64> {
+    fn key(&self, _: &Plan) -> Option<u64> {
         self.appends().then_some(self.file.id.0)
     }
 
     /// Where the bytes will go.
-    fn probe(&self, _: &Digest) -> u64 {
+    fn probe(&self, _: &Plan) -> u64 {
         let Transfer { fd, offset, .. } = self.transfer;
         if self.appends() { length_of(fd) } else { offset.or_else(|| offset_of(fd)).unwrap_or(0) }
     }
 
-    fn perform(&self, _: &Digest, start: u64) -> i64 {
+    fn perform(&self, _: &Plan, start: u64) -> i64 {
         match &self.file.kind {
             Kind::Own(_) => {}
             Kind::Foreign(pipe) => {
@@ -148,14 +160,16 @@ impl Effect for Write<'_> {
         self.call.execute()
     }
 
-    fn judge(&self, digest: &Digest, before: u64, after: u64, is_current: bool) -> Verdict {
+    fn judge(&self, plan: &Plan, before: u64, after: u64, is_current: bool) -> Verdict {
         let Transfer { fd, buffers, .. } = self.transfer;
         // A shadow holds exactly the writes that are logged, and a wrapper may have emptied its file.
-        if after == before || self.file.is_whole_shadow() || after < before && self.may_lack_writes
+        if after == before
+            || self.file.is_whole_shadow()
+            || after < before && self.may_lack_writes()
         {
             return Verdict::NotDone;
         }
-        let data = gather(buffers, digest.length);
+        let data = gather(buffers, plan.digest.length);
         let mut landed = vec![0; (after.saturating_sub(before) as usize).min(data.len())];
         let is_read = File::open(descriptor_path(borrow(fd)))
             .is_ok_and(|file| read_exactly_at(file.as_fd(), before, &mut landed));
@@ -180,17 +194,20 @@ impl Recorder {
             .files
             .get(fd)
             .filter(|file| file.is_regular() || Mark::of(fd) == Mark::MainOnly)?;
-        let may_lack_writes =
-            matches!(file.kind, Kind::Redirect) || self.files.emptied.contains(&file.id);
-        let write = Write { call, file: &file, transfer, may_lack_writes };
-        let outcome = once(
-            &mut self.journal,
-            Ask::new(Event::Write, file.name()).with(buffers.len() as u32),
-            &write,
-        );
+        let write = Write {
+            call,
+            file: &file,
+            transfer,
+            previous_end: self.files.write_ends.get(&file.id.0).copied(),
+        };
+        let ask = Ask::new(Event::Write, file.name()).with(buffers.len() as u32);
+        if journal::has_jumped() && journal::is_replaying() && file.is_regular() {
+            self.detach_if_different(ask, &write);
+        }
+        let outcome = once(&mut self.journal, ask, &write);
         let length = outcome.result.max(0) as usize;
         if outcome.is_replayed {
-            outcome.plan.compare(Digest::of(buffers), &file);
+            outcome.plan.digest.compare(Digest::of(buffers), &file);
             match length {
                 0 => {}
                 _ if file.is_regular() => write.replay_in_file(outcome.before, length),
@@ -198,7 +215,39 @@ impl Recorder {
             }
         }
         pipes::note_moved(&file.kind, length);
+        if self.files.write_ends.len() > MAX_RECENT_FILES {
+            self.files.write_ends.clear();
+        }
+        self.files.write_ends.insert(file.id.0, outcome.before + length as u64);
         Some(outcome.result)
+    }
+
+    /// Lets a program that has jumped write a file anew from where it parts from the journal.
+    fn detach_if_different(&mut self, ask: Ask, write: &Write) {
+        let (mine, fd) = (write.plan(), write.transfer.fd);
+        let Some((next, start)) = self.journal.upcoming_attempts::<(Plan, u64)>(ask).next() else {
+            return;
+        };
+        let is_same =
+            next.digest == mine.digest && (write.appends() || start == write.probe(&mine));
+        if is_same && self.journal.find_after_jump(ask.attempt()) {
+            return;
+        }
+        if write.appends() {
+            // What was appended can be taken back only if nobody else's bytes are among it or after it.
+            let mut later = self.journal.upcoming_attempts::<(Plan, u64)>(ask).skip(1);
+            let end = later.try_fold(start + next.digest.length as u64, |_, (plan, start)| {
+                (plan.previous_end == Some(start)).then_some(start + plan.digest.length as u64)
+            });
+            if end.is_none_or(|end| !(start..=end).contains(&length_of(fd))) {
+                if is_same {
+                    job::diverge(ask.describe(), "another change before it", "none");
+                }
+                return;
+            }
+            write.file.cut(fd, start);
+        }
+        self.journal.detach(ask.subject);
     }
 
     /// `sendfile` and its kin, as reads and writes. `None` if replay covers neither descriptor.

@@ -75,7 +75,7 @@ impl<'a> Ask<'a> {
         describe(self.event as u8, self.subject, self.detail)
     }
 
-    pub(super) fn attempt(self) -> Ask<'a> {
+    pub fn attempt(self) -> Ask<'a> {
         Ask { event: Event::Attempt, detail: self.detail << 8 | self.event as u32, ..self }
     }
 }
@@ -98,4 +98,12 @@ pub(super) fn has_effect(kind: u8, detail: u32) -> bool {
     let changes = [Event::Attempt, Event::Outcome, Event::Resize, Event::Wait, Event::Signal];
     changes.iter().any(|&event| event as u8 == kind)
         || kind == Event::Open as u8 && detail as i32 & libc::O_TRUNC != 0
+}
+
+/// Whether an event of this kind uses or moves a file's offset, or changes its bytes.
+pub(super) fn concerns_contents(kind: u8, detail: u32) -> bool {
+    let kind = if kind == Event::Attempt as u8 { detail as u8 } else { kind };
+    [Event::Read, Event::Write, Event::Seek, Event::Resize, Event::Sync]
+        .iter()
+        .any(|&event| event as u8 == kind)
 }

@@ -3,6 +3,10 @@
 //! Such a process replays its prologue, and then jumps to where its checkpoint was taken. There it does
 //! things that its first life did not, such as opening its output again, and may leave out others. So
 //! until the journal ends, a call that is not the next one logged is simply made, and not logged.
+//!
+//! Its writes to a file may also be cut into other pieces than before, or have a line of their own among
+//! them. The file is then *detached*: what the journal has of its contents is left out, and the program
+//! really writes them again.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -10,7 +14,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use undying_protocol::Position;
 use undying_protocol::stream::Record;
 
-use super::{Ask, Event, HAS_PARTS, Journal, decode, event, event_at, whole_body};
+use super::{Ask, Event, HAS_PARTS, Journal, decode, event, event_at, is_replaying, whole_body};
 use crate::job;
 
 const PROLOGUE: Ask = Ask { event: Event::Prologue, subject: &[], detail: 0 };
@@ -37,6 +41,43 @@ impl Journal {
         logged_end.unwrap_or_else(|| self.position())
     }
 
+    pub fn detach(&mut self, name: &[u8]) {
+        if has_jumped() && is_replaying() && !self.is_detached(name) {
+            self.detached.push(name.to_vec());
+            self.advance(self.cursor);
+            self.find_next_call();
+        }
+    }
+
+    pub fn is_detached(&self, name: &[u8]) -> bool {
+        self.next.is_some() && self.detached.iter().any(|detached| detached == name)
+    }
+
+    /// The first event at or after `at` that is not left out.
+    #[inline]
+    pub(super) fn event_from(&mut self, mut at: Position) -> Option<Record> {
+        loop {
+            let record = event_at(&mut self.reader, at)?;
+            let (kind, detail) = (record.word.kind() & !HAS_PARTS, record.word.argument());
+            if self.detached.is_empty() || !event::concerns_contents(kind, detail) {
+                return Some(record);
+            }
+            let subject = self.subject_of(at, record);
+            if !self.detached.contains(&subject) {
+                return Some(record);
+            }
+            let is_outcome = |next: &Record| {
+                [Event::Outcome as u8, Event::Abandoned as u8].contains(&next.word.kind())
+            };
+            at =
+                event_at(&mut self.reader, record.end()).filter(is_outcome).unwrap_or(record).end();
+        }
+    }
+
+    fn subject_of(&mut self, from: Position, record: Record) -> Vec<u8> {
+        decode(&mut &whole_body(&mut self.reader, from, record)[..])
+    }
+
     pub fn jump(&mut self, to: Position) {
         HAS_JUMPED.store(true, Relaxed);
         self.advance(to);
@@ -45,22 +86,24 @@ impl Journal {
 
     /// Call when a snapshot is taken, since a replay from there has nothing to make up for.
     pub fn forget_jump(&mut self) {
-        HAS_JUMPED.fetch_and(self.next_call.is_some(), Relaxed);
+        if self.next.is_none() {
+            HAS_JUMPED.store(false, Relaxed);
+            self.detached.clear();
+        }
     }
 
     /// Whether `ask` is the next event, reads of the clock aside. A change is also looked for behind
     /// events that changed nothing, which are then dropped: it must not be made twice.
-    pub(super) fn find_after_jump(&mut self, ask: Ask) -> bool {
+    pub fn find_after_jump(&mut self, ask: Ask) -> bool {
         let mut at = self.cursor;
-        while let Some(record) = self.next.and_then(|_| event_at(&mut self.reader, at)) {
+        while let Some(record) = self.next.and_then(|_| self.event_from(at)) {
             let (kind, detail) = (record.word.kind() & !HAS_PARTS, record.word.argument());
             let from = std::mem::replace(&mut at, record.end());
             if kind == Event::Clock as u8 {
                 continue;
             }
             if (kind, detail) == (ask.event as u8, ask.detail)
-                && decode::<Vec<u8>>(&mut &whole_body(&mut self.reader, from, record)[..])
-                    == ask.subject
+                && self.subject_of(from, record) == ask.subject
             {
                 self.drop_until(record);
                 return true;

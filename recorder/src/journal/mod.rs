@@ -82,6 +82,8 @@ pub struct Journal {
     next: Option<Record>,
     /// The same, reads of the clock aside.
     next_call: Option<Record>,
+    /// The files whose logged reads and writes are left out; see `jump`.
+    detached: Vec<Vec<u8>>,
     clocks: clocks::Clocks,
     staging: Vec<u8>,
 }
@@ -111,10 +113,10 @@ fn whole_body(reader: &mut Reader, mut from: Position, event: Record) -> Vec<u8>
     while let Some(part) =
         reader.record(from).filter(|part| event.word.kind() & HAS_PARTS != 0 && *part != event)
     {
-        if part.word.argument() == 0 {
-            body.clear();
+        if part.word.kind() == Event::Part as u8 {
+            body.truncate(part.word.argument() as usize * MAX_BODY);
+            body.append(&mut body_of(reader, part));
         }
-        body.append(&mut body_of(reader, part));
         from = part.end();
     }
     body.append(&mut body_of(reader, event));
@@ -137,6 +139,7 @@ impl Journal {
             cursor: Position::START,
             next: None,
             next_call: None,
+            detached: Vec::new(),
             clocks: clocks::Clocks::default(),
             staging: Vec::new(),
         }
@@ -193,7 +196,7 @@ impl Journal {
 
     #[inline]
     fn advance(&mut self, to: Position) {
-        (self.cursor, self.next) = (to, event_at(&mut self.reader, to));
+        (self.cursor, self.next) = (to, self.event_from(to));
         if self.next_call.is_some_and(|call| call.start < to) {
             self.find_next_call();
         }
@@ -203,7 +206,7 @@ impl Journal {
         self.next_call = self.next;
         while let Some(read) = self.next_call.filter(|next| next.word.kind() == Event::Clock as u8)
         {
-            self.next_call = event_at(&mut self.reader, read.end());
+            self.next_call = self.event_from(read.end());
         }
         REPLAYING.store(self.next_call.is_some(), Relaxed);
     }
@@ -298,24 +301,35 @@ impl Journal {
         }
     }
 
-    /// The entries of the `event`s that are still to be replayed.
-    pub fn upcoming<T: DeserializeOwned>(&mut self, event: Event) -> impl Iterator<Item = T> {
+    /// The subjects and entries of the events still to be replayed whose kind and detail are `wanted`.
+    fn upcoming_where<T: DeserializeOwned>(
+        &mut self,
+        wanted: impl Fn(u8, u32) -> bool,
+    ) -> impl Iterator<Item = (Vec<u8>, T)> {
         let mut at = self.cursor;
         std::iter::from_fn(move || {
             self.next?;
             loop {
-                let record = event_at(&mut self.reader, at)
-                    .filter(|&record| !jump::is_last_before_jump(record))?;
+                let record =
+                    self.event_from(at).filter(|&record| !jump::is_last_before_jump(record))?;
                 let from = std::mem::replace(&mut at, record.end());
-                if record.word.kind() & !HAS_PARTS == event as u8 {
-                    return Some(
-                        decode::<(Vec<u8>, T)>(
-                            &mut &whole_body(&mut self.reader, from, record)[..],
-                        )
-                        .1,
-                    );
+                if wanted(record.word.kind() & !HAS_PARTS, record.word.argument()) {
+                    return Some(decode(&mut &whole_body(&mut self.reader, from, record)[..]));
                 }
             }
         })
+    }
+
+    /// The entries of the `event`s that are still to be replayed.
+    pub fn upcoming<T: DeserializeOwned>(&mut self, event: Event) -> impl Iterator<Item = T> {
+        self.upcoming_where(move |kind, _| kind == event as u8).map(|(_, entry)| entry)
+    }
+
+    /// The plans of the attempts still to be replayed that have the event and subject of `ask`.
+    pub fn upcoming_attempts<T: DeserializeOwned>(&mut self, ask: Ask) -> impl Iterator<Item = T> {
+        let attempts = self.upcoming_where(move |kind, detail| {
+            kind == Event::Attempt as u8 && detail as u8 == ask.event as u8
+        });
+        attempts.filter(move |(subject, _)| subject == ask.subject).map(|(_, plan)| plan)
     }
 }

@@ -89,6 +89,10 @@ fn a_program_that_restores_itself_may_open_its_files_again() {
     let restores = String::from_utf8(outcome.file("restores")).unwrap().lines().count();
     assert_eq!(restores, outcome.stderr.matches("from its checkpoint").count(), "{outcome}");
     std::fs::remove_file(outcome.path("restores")).unwrap();
+    for name in (0..RANKS).map(|rank| format!("remarked.{rank}")) {
+        let text = String::from_utf8(outcome.file(&name)).unwrap();
+        std::fs::write(outcome.path(&name), text.replace("restored\n", "")).unwrap();
+    }
     assert_same_results(&outcome, &run.stdin(rounds(15 * BATCH)).succeed());
 }
 
