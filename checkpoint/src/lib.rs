@@ -6,6 +6,7 @@ mod fork;
 mod imports;
 mod park;
 pub mod policy;
+mod signals;
 pub mod store;
 mod x86_64;
 
@@ -13,3 +14,4 @@ pub use fitness::{Footprint, Unfit, check_threads_are_gone};
 pub use fork::{Forked, fork_detached};
 pub use imports::program_imports;
 pub use park::park;
+pub use signals::PendingSignals;

@@ -17,7 +17,7 @@ const SHORTEST_LAP: u64 = 64 << 20;
 const SECONDS_PER_REWRITTEN_BYTE: f64 = 1e-9;
 
 /// What is known of a rank's snapshots.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     /// How long the rank stood still for the last one.
     pub pause: Duration,

@@ -14,7 +14,7 @@ from pathlib import Path
 with open(f"early.{os.environ['PMI_RANK']}", "a") as early:
     early.write("once\n")
 
-from mpi4py import MPI  # noqa: E402
+from mpi4py import MPI
 
 world = MPI.COMM_WORLD
 state = hashlib.sha1(bytes([world.rank]))

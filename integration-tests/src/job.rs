@@ -114,6 +114,12 @@ impl Job {
         self.stderr.text()
     }
 
+    #[track_caller]
+    pub fn assert_in_time(&self) {
+        let transcript = || transcript(&self.description, &self.stdout(), &self.stderr());
+        assert!(Instant::now() < self.deadline, "the deadline has passed\n{}", transcript());
+    }
+
     /// Waits until `look` has a result. `what` names it for the failure's message.
     #[track_caller]
     pub fn wait_for<T>(&self, what: &str, mut look: impl FnMut(&Job) -> Option<T>) -> T {

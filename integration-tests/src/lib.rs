@@ -18,6 +18,8 @@ pub mod peers;
 mod processes;
 mod programs;
 mod run;
+mod stepper;
+mod usage;
 
 pub use job::Job;
 pub use outcome::Outcome;
@@ -25,6 +27,8 @@ pub use processes::Process;
 pub use programs::{installed, lammps, program, program_built_by, python, root, source, undying};
 pub use run::{Run, Transport};
 pub use rustix::process::Signal;
+pub use stepper::Stepper;
+pub use usage::Usage;
 
 /// Makes `NAME::shared_memory` and `NAME::tcp` tests of each `fn NAME(transport: Transport)`.
 #[macro_export]

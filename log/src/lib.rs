@@ -17,6 +17,7 @@ mod pool;
 mod reader;
 pub mod sealed;
 mod spill;
+mod throttle;
 mod volume;
 mod writer;
 

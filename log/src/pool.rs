@@ -3,23 +3,20 @@
 //! A fresh page costs ten times what it costs to fill one, so a slot that both sides still have
 //! mapped always comes first. No wait here is for another rank: each is bounded.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use rustix::mm::Advice;
+use undying_os::fail_point;
 use undying_protocol::Rank;
 use undying_protocol::stream::StreamId;
 
+use crate::throttle::{PAUSE, Throttle};
 use crate::volume::{Segment, Volume, start_of};
 use crate::{Host, Role, SEGMENT_BYTES, VolumeId};
 
-/// A sender this far ahead of a receiver that is reading lets it catch up.
-const LEAD_BYTES: u64 = 16 << 20;
-const PAUSE: Duration = Duration::from_micros(100);
-const PAUSES_FOR_RECEIVER: u32 = 20;
 const PAUSES_FOR_SPILL: u32 = 100;
 /// A volume may always have this many segments that it could spill, whatever the budget.
 const WORKING_SLOTS: usize = 4;
@@ -42,8 +39,7 @@ struct State {
     searched: Option<u64>,
     /// Slots that hold the last segment of a stream.
     heads: usize,
-    /// The receiver that this rank last ran ahead of, and how far that one had read.
-    lagging: (Rank, u64),
+    throttles: BTreeMap<Rank, Throttle>,
 }
 
 impl Pool {
@@ -80,13 +76,16 @@ impl Pool {
     pub(crate) fn open(&self, segment: Segment) -> *mut u8 {
         let volume = self.volume();
         let slot = self.take_slot(segment);
+        fail_point::reach("segment-taken");
         let (entry, address) = (&volume.directory()[slot], volume.slot_address(slot));
         entry.store(0, Relaxed);
         // A reader that sees any of the new contents must also see that the entry has changed.
         fence(SeqCst);
         // SAFETY: the slot is aligned and within this process's writable part.
         unsafe { AtomicU64::from_ptr(address.cast()) }.store(0, Relaxed);
+        fail_point::reach("segment-cleared");
         entry.store(segment.0, Release);
+        fail_point::reach("segment-entered");
         volume.opened(segment.stream()).store(segment.number() + 1, Release);
 
         if self.taken.fetch_add(SEGMENT_BYTES as u64, Relaxed) >= self.snapshot_at.load(Relaxed) {
@@ -173,18 +172,15 @@ impl Pool {
         }
     }
 
-    /// Slows a sender whose receiver reads more slowly. One that is not reading is not waited for.
+    /// A rank cannot read while it writes, so it never waits for itself. Nor is a log that the agent
+    /// is loading waited on.
     fn let_receiver_catch_up(&self, state: &mut State, segment: Segment) {
-        let StreamId::To(peer) = segment.stream() else { return };
-        let consumed = || self.host.consumed(peer, self.rank).load(Relaxed);
-        let is_far_ahead = || start_of(segment.number()).0 > consumed() + LEAD_BYTES;
-        if !is_far_ahead()
-            || std::mem::replace(&mut state.lagging, (peer, consumed())) == state.lagging
+        if let (StreamId::To(peer), Role::Rank(_)) = (segment.stream(), self.host.role)
+            && peer != self.rank
         {
-            return;
-        }
-        for _ in (0..PAUSES_FOR_RECEIVER).take_while(|_| is_far_ahead()) {
-            std::thread::sleep(PAUSE);
+            let consumed = || self.host.consumed(peer, self.rank).load(Relaxed);
+            let throttle = state.throttles.entry(peer).or_default();
+            throttle.wait(start_of(segment.number()).0, consumed, || std::thread::sleep(PAUSE));
         }
     }
 }

@@ -14,6 +14,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rustix::fs::{FallocateFlags, OFlags};
+use undying_os::fail_point;
 use undying_protocol::Rank;
 use undying_protocol::ledger::{self, Ledger};
 use undying_protocol::stream::StreamId;
@@ -150,6 +151,7 @@ impl Spiller {
                 {
                     continue;
                 }
+                fail_point::reach("spill-dropped");
                 entry.store(0, Release);
                 let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
                 let offset = host.spill_offset(rank, slot);
@@ -196,7 +198,9 @@ impl Spiller {
             if !host.discard_announcing(rank, stream, segment.end(), host.dropped(rank, stream)) {
                 self.write(id, segment)?;
             }
+            fail_point::reach("spill-listed");
             host.spilled(rank, stream).store(segment.end().0, SeqCst);
+            fail_point::reach("spill-marked");
             host.trim_epoch().fetch_add(1, SeqCst);
             moved += 1;
             Ok(())
@@ -243,6 +247,7 @@ impl Spiller {
         let offset = host.spill_offset(rank, slot);
         file.write_all_at(bytes, offset + HEADER_BYTES as u64)?;
         file.write_all_at(&header(segment, bytes), offset)?;
+        fail_point::reach("spill-written");
         if volume.directory()[source].load(SeqCst) == segment.0 {
             host.daemon_board(rank).spill_slots.fetch_max(slot as u64 + 1, Release);
             host.spill_directory(rank)[slot].store(segment.0, Release);

@@ -2,6 +2,7 @@
 
 pub mod arena;
 pub mod descriptor;
+pub mod fail_point;
 pub mod lifeline;
 pub mod machine;
 pub mod process;

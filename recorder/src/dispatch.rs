@@ -163,7 +163,7 @@ fn route(call: &mut Call, request: Request) -> Step {
         Request::Refused(errno) => return Step::Return(-i64::from(errno)),
         Request::Thread => return Step::StartThread,
         Request::Unobservable(what) => files::lose_sight(what),
-        Request::CreateTimer => snapshot::note_timer(),
+        Request::Unforkable(reason) => snapshot::rule_out(reason),
         Request::SharedMemory => children::note_shared_memory(),
         _ => {}
     }

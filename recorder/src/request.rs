@@ -18,7 +18,8 @@ pub enum Request {
     Dispatch,
     SignalMask,
     SignalAction,
-    CreateTimer,
+    /// Makes something that a fork would lose, as this says.
+    Unforkable(&'static std::ffi::CStr),
 
     ProcessId,
     ThreadId,

@@ -2,8 +2,7 @@
 
 use std::ffi::CStr;
 use std::os::fd::RawFd;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use undying_protocol::Position;
 
@@ -12,7 +11,7 @@ use crate::{dispatch, files, lock, seat, state, thread};
 
 const TIMERS: [i32; 3] = [libc::ITIMER_REAL, libc::ITIMER_VIRTUAL, libc::ITIMER_PROF];
 
-static HAS_POSIX_TIMER: AtomicBool = AtomicBool::new(false);
+static RULED_OUT: OnceLock<&CStr> = OnceLock::new();
 /// The fork carries this with it.
 static SAVED: Mutex<Saved> = Mutex::new(Saved { offsets: Vec::new(), timers: [[0; 4]; 3] });
 
@@ -23,8 +22,8 @@ struct Saved {
     timers: [[i64; 4]; 3],
 }
 
-pub fn note_timer() {
-    HAS_POSIX_TIMER.store(true, Relaxed);
+pub fn rule_out(reason: &'static CStr) {
+    RULED_OUT.get_or_init(|| reason);
 }
 
 /// Returns where in the journal a fork made now would replay from, or why it would be unfaithful.
@@ -32,8 +31,8 @@ pub fn prepare() -> Result<Position, &'static CStr> {
     let _inside = thread::enter();
     let prepared = state::with(|recorder| {
         recorder.check_alone()?;
-        if HAS_POSIX_TIMER.load(Relaxed) {
-            return Err(c"it uses a POSIX timer");
+        if let Some(&reason) = RULED_OUT.get() {
+            return Err(reason);
         }
         recorder.files.check_forkable()?;
         save();

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod recovery;
 mod soak;
 
 use std::process::{Command, ExitCode};
@@ -18,6 +19,8 @@ enum Task {
     Bench(bench::Options),
     /// Rain real kills on a rotation of jobs, and check every result.
     Soak(soak::Options),
+    /// Measure what snapshots and trimming cost, and how fast a rank comes back.
+    Recovery(recovery::Options),
 }
 
 /// Runs a command to its end, on this process's own streams.
@@ -30,6 +33,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bench(options) => bench::main(&options),
         Task::Soak(options) => soak::main(&options),
+        Task::Recovery(options) => recovery::main(&options),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("xtask: {error}");

@@ -65,7 +65,7 @@ fn petsc_gives_mpichs_answers() {
         solve(Run::new(2, &python)).assert_same_lines(&expected);
         let killed = solve(Run::new(2, &python).kill("rank:1@msg:150"));
         killed.assert_same_lines(&expected);
-        assert!(killed.restarted_ranks().contains(&1), "{killed}");
+        assert_eq!(killed.restarted_ranks(), [1], "{killed}");
     }
 }
 

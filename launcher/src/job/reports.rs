@@ -109,10 +109,10 @@ impl Job {
                 self.seek_streams(rank, marks)?;
                 self.answer(rank, marks);
             }
+            // Its death may have been reported before it had a name. The older snapshot stays.
+            Report::Parked { pid } if !process::is_alive(pid) => self.answer(rank, marks),
             Report::Parked { pid } => {
-                // If it has died already, its death was reported before it had a name.
-                let new =
-                    process::is_alive(pid).then(|| Snapshot { pid, marks, taken: Instant::now() });
+                let new = Some(Snapshot { pid, marks, taken: Instant::now() });
                 self.discard_snapshot(rank);
                 let unreplayable = self.host.board(rank).unreplayable.load(SeqCst);
                 let life = self.life(rank);

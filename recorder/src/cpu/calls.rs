@@ -243,7 +243,10 @@ impl Call {
             SYS_rt_sigprocmask if self.arguments[3] == 8 => Request::SignalMask,
             SYS_rt_sigaction if self.arguments[3] == 8 => Request::SignalAction,
             SYS_prctl if self.int(0) == crate::dispatch::SET_DISPATCH => Request::Dispatch,
-            SYS_timer_create => Request::CreateTimer,
+            SYS_timer_create => Request::Unforkable(c"it uses a POSIX timer"),
+            SYS_madvise if self.int(2) == libc::MADV_DONTFORK => {
+                Request::Unforkable(c"it has memory marked MADV_DONTFORK")
+            }
             SYS_getpid => Request::ProcessId,
             SYS_gettid => Request::ThreadId,
             SYS_getppid => Request::ParentId,

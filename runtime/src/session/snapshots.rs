@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use undying_checkpoint::policy::{self, Cost};
-use undying_checkpoint::{Footprint, Forked, Unfit};
-use undying_os::process;
+use undying_checkpoint::{Footprint, Forked, PendingSignals, Unfit};
+use undying_os::{fail_point, process};
 use undying_protocol::control::Report;
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::RecoveryPoint;
@@ -34,11 +34,14 @@ enum Taken {
 
 impl Session {
     pub(super) fn start_snapshots(&mut self, tether: &'static Tether) {
+        if std::env::var_os("UNDYING_SNAPSHOTS").is_some_and(|value| value == "off") {
+            return;
+        }
         let (pause, earliest) = (Duration::ZERO, Duration::ZERO);
         self.life.snapshots =
             Some(Snapshots { tether, faults: None, pause, earliest, refusals: 0 });
         // What the program will allocate is not known yet, so the first one comes early.
-        self.schedule_snapshot(tether, Cost { pause, private_bytes: 0, rewritten_bytes: 0 });
+        self.schedule_snapshot(tether, Cost::default());
     }
 
     pub(super) fn takes_snapshots(&self) -> bool {
@@ -85,7 +88,8 @@ impl Session {
         let rewritten_bytes = rewritten.unwrap_or(footprint.private_bytes);
         let cost =
             Cost { pause: state.pause, private_bytes: footprint.private_bytes, rewritten_bytes };
-        self.schedule_snapshot(tether, cost);
+        // A refusal costs next to nothing, and its cause may soon be gone.
+        self.schedule_snapshot(tether, if taken.is_ok() { cost } else { Cost::default() });
         taken.is_ok()
     }
 
@@ -104,29 +108,40 @@ impl Session {
         if undying_recorder::has_own_threads() {
             return Err(Unfit::Threads);
         }
+        let signals = PendingSignals::capture()?;
         let saved =
             undying_recorder::prepare_snapshot().map_err(|reason| Unfit::Other(reason.into()))?;
         point.needs.push((StreamId::Journal, saved.journal()));
         let trims = self.may_trim();
         let incarnation = tether.board().started().incarnation;
+        fail_point::reach("snapshot-prepared");
         match undying_checkpoint::fork_detached()
             .map_err(|error| Unfit::Other(format!("fork: {error}")))?
         {
             Forked::Original { copy } => {
                 undying_checkpoint::check_threads_are_gone()
                     .inspect_err(|_| process::kill(copy))?;
+                fail_point::reach("snapshot-forked");
                 tether.ask(Report::Parked { pid: copy });
+                fail_point::reach("snapshot-reported");
+                if !process::is_alive(copy) {
+                    // The launcher may have kept the older snapshot, whose log must stay.
+                    return Err(Unfit::Other("its snapshots are killed as they are made".into()));
+                }
                 tether.board().unreplayable.store(false, SeqCst);
                 if trims {
                     tether.host.publish_snapshot(tether.rank, &point);
                 }
+                fail_point::reach("snapshot-published");
                 Ok(Taken::Parked)
             }
             Forked::Copy => {
                 undying_checkpoint::park(tether, incarnation);
                 undying_recorder::wake(&saved);
+                signals.restore();
                 self.life.received_before += self.endpoint.traffic().received;
                 self.endpoint.rewind();
+                fail_point::reach("wake-rewound");
                 self.begin_incarnation(tether);
                 Ok(Taken::Woke)
             }

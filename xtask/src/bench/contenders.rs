@@ -20,7 +20,7 @@ pub enum Contender {
     Mpich,
 }
 
-fn target() -> PathBuf {
+pub fn target() -> PathBuf {
     root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 

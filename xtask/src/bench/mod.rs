@@ -11,6 +11,7 @@ use undying_integration_tests::{peers, root};
 use crate::{Result, run};
 use cases::{Case, Group};
 use contenders::Contender;
+pub use contenders::target;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -69,15 +70,15 @@ fn sample(case: &Case, options: &Options) -> Result<[Samples; 3]> {
 }
 
 /// Sorted, and not empty.
-struct Samples(Vec<f64>);
+pub struct Samples(Vec<f64>);
 
 impl Samples {
-    fn new(mut times: Vec<f64>) -> Samples {
+    pub fn new(mut times: Vec<f64>) -> Samples {
         times.sort_by(f64::total_cmp);
         Samples(times)
     }
 
-    fn median(&self) -> f64 {
+    pub fn median(&self) -> f64 {
         (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2.0
     }
 }
