@@ -34,26 +34,59 @@ pub fn store(
 ) -> io::Result<Position> {
     let mut reader = Reader::new(host.clone(), run.owner, run.stream).up_to(limit);
     let mut bytes = Vec::new();
-    loop {
-        let end = run.start.plus(bytes.len());
-        let next = reader.record(end).filter(|&record| wanted(record));
-        if next.is_none_or(|record| record.start != end) {
-            file.value(&Some(run))?;
-            file.section(&bytes)?;
-            bytes.clear();
-        }
-        let Some(record) = next else { return Ok(end) };
+    // A reader starts here, even if the first record is in the next segment or there is none.
+    write(file, run, &[])?;
+    let mut goes_on = true;
+    while goes_on {
+        let keep = |record| {
+            goes_on = wanted(record);
+            goes_on
+        };
+        run.start = gather(&mut reader, run.start, keep, &mut bytes);
         if bytes.is_empty() {
-            run.start = record.start;
+            break;
         }
-        bytes.extend_from_slice(&record.word.0.to_le_bytes());
-        let body = bytes.len();
-        reader.view(record.body(), record.word.body_size(), |viewed| {
-            bytes.truncate(body);
+        write(file, run, &bytes)?;
+        run.start = run.start.plus(bytes.len());
+    }
+    Ok(run.start)
+}
+
+/// Fills `bytes` with the next run of wanted records at or after `start`, and returns where it starts.
+pub fn gather(
+    reader: &mut Reader,
+    mut start: Position,
+    mut wanted: impl FnMut(Record) -> bool,
+    bytes: &mut Vec<u8>,
+) -> Position {
+    bytes.clear();
+    let mut end = start;
+    while let Some(record) = reader.record(end)
+        && (record.start == end || end == start)
+        && wanted(record)
+    {
+        if end == start {
+            start = record.start;
+        }
+        end = record.end();
+    }
+    if end > start {
+        reader.view(start, (end.0 - start.0) as usize, |viewed| {
+            bytes.clear();
             bytes.extend_from_slice(viewed);
         });
-        bytes.resize(bytes.len().next_multiple_of(WORD_BYTES), 0);
     }
+    start
+}
+
+pub fn write(file: &mut sealed::Writer, run: Run, bytes: &[u8]) -> io::Result<()> {
+    file.value(&Some(run))?;
+    file.section(bytes)
+}
+
+/// Whether a record only fills the place of others, in a log that was loaded with gaps.
+pub fn is_padding(record: Record) -> bool {
+    record.word.kind() == crate::writer::PADDING
 }
 
 pub fn finish(file: &mut sealed::Writer) -> io::Result<()> {
@@ -61,7 +94,7 @@ pub fn finish(file: &mut sealed::Writer) -> io::Result<()> {
 }
 
 /// Splits a run's bytes into records. `None` if they are not records, or do not fit their segment.
-fn parse(start: Position, mut bytes: &[u8]) -> Option<Vec<(Record, &[u8])>> {
+pub fn parse(start: Position, mut bytes: &[u8]) -> Option<Vec<(Record, &[u8])>> {
     let offset = start.0 as usize % SEGMENT_BYTES;
     if !offset.is_multiple_of(WORD_BYTES)
         || offset + bytes.len() + WORD_BYTES > SEGMENT_BYTES

@@ -46,6 +46,9 @@ impl Host {
             let discarded = self.volume(owner, VolumeId::of(stream)).discarded(stream).load(SeqCst);
             discarded.max(self.dropped(owner, stream).load(SeqCst))
         };
-        StreamId::all(self.layout.ranks).map(trimmed).sum()
+        // Only the streams that have begun, so that no page of the others' marks is touched.
+        let begun: BTreeSet<_> =
+            self.kept_segments(owner).into_iter().map(|(index, _)| index).collect();
+        begun.into_iter().map(StreamId::from_index).map(trimmed).sum()
     }
 }

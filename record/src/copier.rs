@@ -1,0 +1,191 @@
+//! Copying the log and the timelines from a host's memory to the record.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use undying_log::archive::{self, Run};
+use undying_log::{Host, Reader, SEGMENT_BYTES, sealed};
+use undying_protocol::stream::{Record, StreamId, StreamReader};
+use undying_protocol::{Position, Rank};
+
+use crate::format::{CHUNK, IndexHead, Part, Placed};
+use crate::tally::Tallies;
+
+/// How much of its log's end a job leaves that was not recorded.
+const TAIL_BYTES: usize = 128 << 20;
+/// Fewer moments than this are not worth a section, until everything is copied.
+const FEW_MOMENTS: u64 = 4096;
+/// A stream's share of one pass, so that no other has to wait for long.
+const RUNS_PER_TURN: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// Segments that are full.
+    Closed,
+    /// All that can no longer change.
+    Settled,
+    /// No rank is alive.
+    All,
+}
+
+pub struct Copier {
+    host: Arc<Host>,
+    job_dir: PathBuf,
+    log: sealed::Writer,
+    timeline: sealed::Writer,
+    tallies: Tallies,
+    placed: Vec<Placed>,
+    /// Where to go on in each stream, by owner and stream index.
+    next: BTreeMap<(Rank, usize), Position>,
+    buffer: Vec<u8>,
+}
+
+/// What a daemon received is a copy of what its peer sent.
+fn is_original(stream: &StreamId) -> bool {
+    !matches!(stream, StreamId::From(_))
+}
+
+impl Copier {
+    pub fn new(host: Arc<Host>, job_dir: &Path) -> io::Result<Copier> {
+        Ok(Copier {
+            host,
+            job_dir: job_dir.to_owned(),
+            log: Part::Log.create(job_dir)?,
+            timeline: Part::Timeline.create(job_dir)?,
+            tallies: Tallies::default(),
+            placed: Vec::new(),
+            next: BTreeMap::new(),
+            buffer: Vec::new(),
+        })
+    }
+
+    /// Copies some of what is new. True if there may be more.
+    pub fn pass(&mut self, extent: Extent) -> io::Result<bool> {
+        let mut is_behind = false;
+        for owner in self.host.ranks() {
+            self.copy_moments(owner, if extent == Extent::Closed { FEW_MOMENTS } else { 1 })?;
+            // Until it is claimed, the journal may be erased and begun again.
+            let has_journal = extent == Extent::All || self.host.board(owner).claimed.load(SeqCst);
+            for stream in StreamId::all(self.host.settings.ranks).filter(is_original) {
+                if has_journal || stream != StreamId::Journal {
+                    is_behind |= self.follow(owner, stream, extent)?;
+                }
+            }
+        }
+        self.log.flush().and_then(|()| self.timeline.flush()).map(|()| is_behind)
+    }
+
+    fn copy_moments(&mut self, rank: Rank, least: u64) -> io::Result<()> {
+        self.buffer.clear();
+        self.buffer.extend_from_slice(&u64::from(rank.0).to_le_bytes());
+        self.host.notebook(rank).take_moments(least, &mut self.buffer);
+        if self.buffer.len() > 8 { self.timeline.section(&self.buffer) } else { Ok(()) }
+    }
+
+    fn follow(&mut self, owner: Rank, stream: StreamId, extent: Extent) -> io::Result<bool> {
+        let Some(head) = self.host.head(owner, stream) else { return Ok(false) };
+        let key = (owner, stream.index());
+        let first = self.next.get(&key).copied().unwrap_or(Position::START);
+        if extent == Extent::Closed && first >= head {
+            return Ok(false);
+        }
+        let mut reader = Reader::new(self.host.clone(), owner, stream);
+        let mut ahead = Reader::new(self.host.clone(), owner, stream);
+        // The last outcome may be a count that still grows.
+        let mut wanted = |record: Record| match extent {
+            _ if record.start < head => true,
+            Extent::Closed => false,
+            Extent::Settled if stream == StreamId::Outcomes => ahead.record(record.end()).is_some(),
+            Extent::Settled | Extent::All => true,
+        };
+        let (mut start, mut turns) = (first, 0);
+        while turns < RUNS_PER_TURN {
+            start = match self.copy_run(&mut reader, Run { owner, stream, start }, &mut wanted)? {
+                Some(end) if end == start => break,
+                Some(end) => end,
+                // There was no room to hold it, or the job went on from a checkpoint.
+                None => {
+                    let kept = self.host.kept_segments(owner);
+                    let later = kept.range((key.1, start.plus(1))..(key.1, Position::END)).next();
+                    later.map_or(head.max(start), |&(_, position)| position)
+                }
+            };
+            turns += 1;
+        }
+        if turns < RUNS_PER_TURN && extent == Extent::Closed {
+            start = start.max(head);
+        }
+        if start != first {
+            self.next.insert(key, start);
+            self.host.publish_recorded(owner, stream, start);
+        }
+        Ok(turns == RUNS_PER_TURN)
+    }
+
+    /// Copies the next run at or after `from`, and returns its end. `None` if it is gone.
+    fn copy_run(
+        &mut self,
+        reader: &mut Reader,
+        from: Run,
+        wanted: impl FnMut(Record) -> bool,
+    ) -> io::Result<Option<Position>> {
+        let bytes = &mut self.buffer;
+        let gather = || archive::gather(reader, from.start, wanted, bytes);
+        let Some(start) = Host::unless_lost(gather) else { return Ok(None) };
+        if !bytes.is_empty() {
+            let run = Run { start, ..from };
+            self.placed.push(Placed { run, offset: self.log.length()? });
+            archive::write(&mut self.log, run, bytes)?;
+            self.tallies.add(run, &archive::parse(start, bytes).unwrap_or_default());
+        }
+        Ok(Some(start.plus(bytes.len())))
+    }
+
+    /// Copies as many of each stream's last segments as fit the budget. No rank is alive.
+    pub fn copy_tails(&mut self) -> io::Result<()> {
+        let mut streams: BTreeMap<(Rank, usize), Vec<Position>> = BTreeMap::new();
+        for owner in self.host.ranks() {
+            for (index, start) in self.host.kept_segments(owner) {
+                streams.entry((owner, index)).or_default().push(start);
+            }
+        }
+        streams.retain(|&(_, index), _| is_original(&StreamId::from_index(index)));
+        // Most streams fill little of their last segment.
+        let cost = |each: usize| streams.values().map(|all| all.len().min(each) - 1).sum::<usize>();
+        let budget = TAIL_BYTES / SEGMENT_BYTES;
+        let each = (2..=budget).take_while(|&each| cost(each) <= budget).last().unwrap_or(1);
+        for ((owner, index), starts) in streams {
+            let stream = StreamId::from_index(index);
+            let mut reader = Reader::new(self.host.clone(), owner, stream);
+            for &start in &starts[starts.len().saturating_sub(each)..] {
+                if self.log.length()? < 2 * TAIL_BYTES as u64 {
+                    let end = start.plus(SEGMENT_BYTES);
+                    self.copy_run(&mut reader, Run { owner, stream, start }, |it| it.start < end)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the log and writes the index. Every other part must be complete.
+    pub fn finish(mut self) -> io::Result<()> {
+        archive::finish(&mut self.log)?;
+        self.log.flush().and_then(|()| self.timeline.flush())?;
+        let parts = Part::ALL.into_iter().take_while(|&part| part != Part::Index);
+        let lengths = parts.map(|part| Ok(part.path(&self.job_dir).metadata()?.len()));
+        let streams: Vec<_> = self.tallies.streams.into_iter().collect();
+        let mut index = Part::Index.create(&self.job_dir)?;
+        index.value(&IndexHead {
+            lengths: lengths.collect::<io::Result<_>>()?,
+            by_call: self.tallies.by_call,
+            streams: streams.len() as u64,
+            runs: self.placed.len() as u64,
+        })?;
+        streams.chunks(CHUNK).try_for_each(|chunk| index.value(&chunk))?;
+        self.placed.chunks(CHUNK).try_for_each(|chunk| index.value(&chunk))?;
+        index.flush()
+    }
+}

@@ -1,0 +1,14 @@
+//! What a job writes down about itself in `JOB_DIR/record/`, and how it is watched while it runs.
+//!
+//! Nothing here is needed to run or to recover, so no failure here stops a job.
+
+#![forbid(unsafe_code)]
+
+mod chronicle;
+mod copier;
+pub mod format;
+mod observe;
+pub mod tally;
+
+pub use chronicle::Chronicle;
+pub use observe::{Activity, RankState, monotonic_ns, observe};
