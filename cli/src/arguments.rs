@@ -133,6 +133,10 @@ pub struct SharedOptions {
     #[arg(long, hide = true)]
     tally: Option<PathBuf>,
 
+    /// Keep every message in the job directory, for `undying inspect` and `undying replay`.
+    #[arg(long)]
+    record: bool,
+
     /// A local directory for the log that does not fit in memory [default: the temporary directory]
     #[arg(long, value_name = "DIR")]
     scratch: Option<PathBuf>,
@@ -155,6 +159,7 @@ impl SharedOptions {
             seed: self.seed,
             hang_timeout: self.hang_timeout,
             tally: self.tally,
+            record: self.record,
             scratch: self.scratch,
             log_memory: self.log_memory,
             log_disk: self.log_disk,

@@ -21,6 +21,8 @@ pub struct JobDir {
     pub manifest: Manifest,
     /// Unless set, the job is over for good when this is dropped.
     pub keep: bool,
+    /// The earlier contents of its files outlast it even then: a replay may read them.
+    pub keep_originals: bool,
     _lock: File,
 }
 
@@ -70,7 +72,8 @@ impl JobDir {
         {
             return Err(Error::JobDirTaken(taken));
         }
-        let job_dir = JobDir { path, store, manifest, keep: false, _lock: lock };
+        let job_dir =
+            JobDir { path, store, manifest, keep: false, keep_originals: false, _lock: lock };
         (job_dir.write_manifest())
             .and_then(|()| job_dir.forget_progress())
             .and_then(|()| undying_undo::begin(&job_dir.path, 0))
@@ -83,7 +86,7 @@ impl JobDir {
         let path = fs::canonicalize(path).during(format!("open the job directory {path:?}"))?;
         let (lock, store) = (lock(&path)?, Store(path.clone()));
         let manifest = store.read_manifest().map_err(|error| Error::Resume(error.to_string()))?;
-        Ok(JobDir { path, store, manifest, keep: true, _lock: lock })
+        Ok(JobDir { path, store, manifest, keep: true, keep_originals: false, _lock: lock })
     }
 
     fn write_manifest(&self) -> io::Result<()> {
@@ -95,7 +98,8 @@ impl JobDir {
     fn forget_progress(&self) -> io::Result<()> {
         // The lines go first: without them nothing refers to the rest.
         let parts = [self.store.lines(), self.store.checkpoints(), self.path.join("undo")];
-        parts.iter().filter(|part| part.exists()).try_for_each(fs::remove_dir_all)
+        let count = parts.len() - usize::from(self.keep_originals);
+        parts[..count].iter().filter(|part| part.exists()).try_for_each(fs::remove_dir_all)
     }
 }
 

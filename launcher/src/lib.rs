@@ -13,7 +13,7 @@ mod spec;
 mod streams;
 mod tally;
 mod toolkit;
-mod words;
+pub mod words;
 
 pub use error::Error;
 pub use faults::{Fault, Moment};

@@ -27,6 +27,8 @@ pub struct JobSpec {
     /// Where to leave a [`crate::Tally`].
     pub tally: Option<PathBuf>,
     pub job_dir: Option<PathBuf>,
+    /// Keep every message in the job directory.
+    pub record: bool,
     pub scratch: Option<PathBuf>,
     /// Bytes for each rank. The defaults follow the machine.
     pub log_memory: Option<u64>,

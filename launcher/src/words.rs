@@ -6,16 +6,26 @@ use undying_protocol::Rank;
 
 use crate::Victim;
 
-/// Prints one line. What came from a program or a file name cannot break it or steer the terminal.
-pub fn say(text: impl AsRef<str>) {
-    let mut line = String::from("undying: ");
-    for character in text.as_ref().chars() {
-        match character.is_control() {
+/// Whether a character could steer a terminal, or turn the text around it.
+pub fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Text that came from a program or a file name, made fit for one line of a terminal.
+pub fn printable(text: &str) -> String {
+    let mut line = String::new();
+    for character in text.chars() {
+        match is_unsafe(character) {
             true => line.extend(character.escape_default()),
             false => line.push(character),
         }
     }
-    line.push('\n');
+    line
+}
+
+/// Prints one line.
+pub fn say(text: impl AsRef<str>) {
+    let line = format!("undying: {}\n", printable(text.as_ref()));
     let _ = crate::streams::write_all(rustix::stdio::stderr(), line.as_bytes());
 }
 

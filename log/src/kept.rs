@@ -10,20 +10,15 @@ use undying_protocol::{Position, Rank};
 use crate::volume::{Segment, start_of};
 use crate::{Host, VolumeId};
 
-struct Lost;
-
 impl Host {
     /// For [`Host::on_loss`], in a process that reads only within [`Host::unless_lost`].
-    pub fn give_up(_: &str) -> ! {
-        resume_unwind(Box::new(Lost))
+    pub fn give_up(reason: &str) -> ! {
+        resume_unwind(Box::new(reason.to_owned()))
     }
 
     /// `None` if part of the log that `read` asks for is gone.
     pub fn unless_lost<T>(read: impl FnOnce() -> T) -> Option<T> {
-        match catch_unwind(AssertUnwindSafe(read)) {
-            Err(panic) if !panic.is::<Lost>() => resume_unwind(panic),
-            outcome => outcome.ok(),
-        }
+        catch_unwind(AssertUnwindSafe(read)).ok()
     }
 
     /// Where the segment starts that is being written. `None` if the stream is empty.

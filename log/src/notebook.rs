@@ -145,10 +145,10 @@ impl<'h> Notebook<'h> {
         has_room
     }
 
-    /// Moves the moments to `bytes`, packed, if there are at least `least`.
-    pub fn take_moments(&self, least: u64, bytes: &mut Vec<u8>) {
+    /// Moves up to `most` moments to `bytes`, packed, if there are at least `least`.
+    pub fn take_moments(&self, least: u64, most: u64, bytes: &mut Vec<u8>) {
         let taken = self.counter(Counter::MomentsTaken).load(Relaxed);
-        let added = self.counter(Counter::MomentsAdded).load(Acquire).min(taken + MOMENTS);
+        let added = self.counter(Counter::MomentsAdded).load(Acquire).min(taken + most);
         if added >= taken + least {
             for word in (taken..added).flat_map(|number| self.slot(number)) {
                 bytes.extend_from_slice(&word.load(Relaxed).to_le_bytes());

@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use undying_log::{Host, Role, sealed};
+use undying_log::{Host, sealed};
 use undying_protocol::stream::StreamId;
 use undying_protocol::{Position, Rank};
 
@@ -26,8 +25,8 @@ const FIRST_SAMPLES: Duration = Duration::from_millis(100);
 /// The same for the ends of the streams, which a kill of the launcher would otherwise lose.
 const FIRST_SETTLING: Duration = Duration::from_millis(500);
 const BETWEEN_PASSES: Duration = Duration::from_millis(2);
-/// After this many of a rank's snapshots, fewer and fewer are noted.
-const SNAPSHOTS_NOTED: u64 = 256;
+/// After this many of a rank's snapshots or checkpoints, fewer and fewer are noted.
+const NOTED: u64 = 256;
 /// How much of its standard input a job leaves that was not recorded.
 const UNRECORDED_INPUT: u64 = 16 << 20;
 
@@ -137,13 +136,17 @@ fn remove(job_dir: &Path) {
     let _ = fs::remove_dir(format::directory(job_dir));
 }
 
+fn is_noted(number: u64) -> bool {
+    number.is_multiple_of((number.next_power_of_two() / NOTED).max(1))
+}
+
 fn read_origin(rank: Rank, pid: i32) -> io::Result<Origin> {
     let strings = |name: &str| -> io::Result<Vec<OsString>> {
         let bytes = fs::read(format!("/proc/{pid}/{name}"))?;
         let joined = bytes.strip_suffix(b"\0").ok_or(io::ErrorKind::UnexpectedEof)?;
         Ok(joined.split(|&byte| byte == 0).map(|text| OsStr::from_bytes(text).into()).collect())
     };
-    let executable = fs::read_link(format!("/proc/{pid}/exe"))?;
+    let executable = fs::read_link(format!("/proc/{pid}/exe"))?.into();
     Ok(Origin {
         rank,
         executable,
@@ -153,14 +156,9 @@ fn read_origin(rank: Rank, pid: i32) -> io::Result<Origin> {
 }
 
 impl Chronicle {
-    /// Replaces any record in the job's directory. `memory` is the host's, and `warn` tells the user.
-    pub fn begin(
-        memory: &impl AsFd,
-        manifest: Manifest,
-        warn: fn(String),
-    ) -> io::Result<Chronicle> {
-        let mut host = Host::attach(memory, Role::Agent).map_err(io::Error::other)?;
-        host.on_loss = Host::give_up;
+    /// Replaces any record in the job's directory. `host` is the agent's, and has [`Host::give_up`]
+    /// for its losses. `warn` tells the user.
+    pub fn begin(host: Arc<Host>, manifest: Manifest, warn: fn(String)) -> io::Result<Chronicle> {
         let (job_dir, ranks) = (host.settings.job_dir.clone(), manifest.ranks as usize);
         let create = || {
             remove(&job_dir);
@@ -170,7 +168,7 @@ impl Chronicle {
             Ok((Part::Events.create(&job_dir)?, Part::Origins.create(&job_dir)?))
         };
         let (events, origins_file) = create().inspect_err(|_: &io::Error| remove(&job_dir))?;
-        let (host, events) = (Arc::new(host), Mutex::new(Some(events)));
+        let events = Mutex::new(Some(events));
         Ok(Chronicle {
             desk: Arc::new(Desk { host, job_dir, origin_ns: manifest.origin_ns, events, warn }),
             follower: None,
@@ -234,8 +232,14 @@ impl Chronicle {
         self.desk.host.notebook(rank).snapshot_time().store(monotonic_ns(), Relaxed);
         self.snapshots[rank.index()] += 1;
         let number = self.snapshots[rank.index()];
-        if number.is_multiple_of((number.next_power_of_two() / SNAPSHOTS_NOTED).max(1)) {
+        if is_noted(number) {
             self.add(Event::Snapshot { rank, number });
+        }
+    }
+
+    pub fn checkpoint_taken(&self, rank: Rank, number: u64) {
+        if is_noted(number) {
+            self.add(Event::Checkpoint { rank, number });
         }
     }
 
@@ -244,11 +248,14 @@ impl Chronicle {
     }
 
     /// Completes the record, once no rank is alive. `input` gives standard input from an offset on.
-    pub fn finish(mut self, code: u8, mut input: impl FnMut(u64, usize) -> Vec<u8>) {
+    /// True if the job was stopped while every rank waited.
+    pub fn finish(mut self, code: u8, mut input: impl FnMut(u64, usize) -> Vec<u8>) -> bool {
         self.is_kept = true;
         let (followed, desk) = (self.stop_following(), self.desk.clone());
-        for rank in desk.host.ranks() {
-            desk.add(Event::Left(Box::new(observe(&desk.host, rank))));
+        let mut is_stuck = true;
+        for state in desk.host.ranks().map(|rank| observe(&desk.host, rank)) {
+            is_stuck &= state.wait.is_some();
+            desk.add(Event::Left(Box::new(state)));
         }
         desk.add(Event::Log(desk.log_size()));
         desk.add(Event::Ended { code });
@@ -276,6 +283,7 @@ impl Chronicle {
             }
         };
         let _ = write().inspect_err(|error| desk.complain(error));
+        is_stuck
     }
 }
 

@@ -16,10 +16,11 @@ use crate::tally::Tallies;
 
 /// How much of its log's end a job leaves that was not recorded.
 const TAIL_BYTES: usize = 128 << 20;
-/// Fewer moments than this are not worth a section, until everything is copied.
-const FEW_MOMENTS: u64 = 4096;
+/// A section of the timeline waits for this many moments, until everything is copied.
+const SECTION_MOMENTS: u64 = 4096;
 /// A stream's share of one pass, so that no other has to wait for long.
 const RUNS_PER_TURN: usize = 8;
+const SECTIONS_PER_TURN: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
@@ -66,7 +67,8 @@ impl Copier {
     pub fn pass(&mut self, extent: Extent) -> io::Result<bool> {
         let mut is_behind = false;
         for owner in self.host.ranks() {
-            self.copy_moments(owner, if extent == Extent::Closed { FEW_MOMENTS } else { 1 })?;
+            is_behind |= self
+                .copy_moments(owner, if extent == Extent::Closed { SECTION_MOMENTS } else { 1 })?;
             // Until it is claimed, the journal may be erased and begun again.
             let has_journal = extent == Extent::All || self.host.board(owner).claimed.load(SeqCst);
             for stream in StreamId::all(self.host.settings.ranks).filter(is_original) {
@@ -78,11 +80,18 @@ impl Copier {
         self.log.flush().and_then(|()| self.timeline.flush()).map(|()| is_behind)
     }
 
-    fn copy_moments(&mut self, rank: Rank, least: u64) -> io::Result<()> {
-        self.buffer.clear();
-        self.buffer.extend_from_slice(&u64::from(rank.0).to_le_bytes());
-        self.host.notebook(rank).take_moments(least, &mut self.buffer);
-        if self.buffer.len() > 8 { self.timeline.section(&self.buffer) } else { Ok(()) }
+    fn copy_moments(&mut self, rank: Rank, least: u64) -> io::Result<bool> {
+        // A rank that adds them as fast as they are taken must not keep the others waiting.
+        for _ in 0..SECTIONS_PER_TURN {
+            self.buffer.clear();
+            self.buffer.extend_from_slice(&u64::from(rank.0).to_le_bytes());
+            self.host.notebook(rank).take_moments(least, SECTION_MOMENTS, &mut self.buffer);
+            if self.buffer.len() == 8 {
+                return Ok(false);
+            }
+            self.timeline.section(&self.buffer)?;
+        }
+        Ok(true)
     }
 
     fn follow(&mut self, owner: Rank, stream: StreamId, extent: Extent) -> io::Result<bool> {

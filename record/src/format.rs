@@ -16,7 +16,7 @@ const DIRECTORY: &str = "record";
 /// The most items in one section of the index.
 pub const CHUNK: usize = 4096;
 /// The most bytes in one section of the timeline or the input.
-pub const MOST_BYTES: usize = 4 << 20;
+pub const MOST_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
@@ -80,9 +80,8 @@ pub fn directory(job_dir: &Path) -> PathBuf {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Manifest {
-    pub id: String,
     pub command: Vec<OsString>,
-    pub directory: PathBuf,
+    pub directory: OsString,
     pub ranks: u32,
     pub host: String,
     pub over_sockets: bool,
@@ -92,14 +91,14 @@ pub struct Manifest {
     pub started_ns: u64,
     pub origin_ns: u64,
     /// Where the MPI library was that its ranks preloaded.
-    pub library_dir: Option<PathBuf>,
+    pub library_dir: Option<OsString>,
 }
 
 /// How the process began that became a rank. Under a wrapper, that is not the job's command.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Origin {
     pub rank: Rank,
-    pub executable: PathBuf,
+    pub executable: OsString,
     pub arguments: Vec<OsString>,
     /// `NAME=VALUE`, in the order that the process saw.
     pub environment: Vec<OsString>,
@@ -155,6 +154,14 @@ pub enum Event {
     Snapshot {
         rank: Rank,
         number: u64,
+    },
+    /// Likewise.
+    Checkpoint {
+        rank: Rank,
+        number: u64,
+    },
+    LineCommitted {
+        generation: u64,
     },
     /// The sums over all ranks.
     Log(LogSize),

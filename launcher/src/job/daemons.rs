@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use undying_protocol::Rank;
+use undying_record::format::Event;
 use undying_tether::{Address, DAEMON_NAME, VARIABLE};
 
 use super::Job;
@@ -71,6 +72,7 @@ impl Job {
             self.members.iter().for_each(|member| member.daemon.wake());
         }
         if let Some(failed_at) = self.member(rank).daemon.failed_at.take() {
+            self.note(Event::DaemonRecovered { rank });
             let time = words::duration(failed_at.elapsed());
             say(format!("the daemon of rank {rank} recovered from the log in {time}"));
         }
@@ -86,6 +88,7 @@ impl Job {
         }
         say(format!("{death}; restarting it"));
         daemon.failed_at = Some(Instant::now());
+        self.note(Event::DaemonFailed { rank, cause: death });
         self.start_daemon(rank)
     }
 }

@@ -142,6 +142,7 @@ impl Job {
         {
             return self.recover(rank, Some(death));
         }
+        self.record(|chronicle| chronicle.snapshot_gone(rank));
         say(format!("{death}; asking for a new one"));
         self.host.signals(rank).snapshot_wanted.store(true, SeqCst);
         self.host.signals(rank).messages.ring();

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use undying_log::Seat;
 use undying_os::process;
 use undying_protocol::Rank;
+use undying_record::format::Event;
 
 use super::{Job, Phase};
 use crate::Error;
@@ -15,7 +16,7 @@ use crate::words::{self, say};
 
 /// The exit code of a job whose output changed when it was restarted.
 const OUTPUT_CHANGED: u8 = 75;
-const BROKEN_PIPE: u8 = 128 + 13;
+pub(super) const BROKEN_PIPE: u8 = 128 + 13;
 /// How long a failed rank's wrapper gets for its later commands.
 const WRAPPER_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -33,7 +34,8 @@ impl Job {
         if self.ending.is_some() {
             return;
         }
-        say(reason);
+        say(&reason);
+        self.note(Event::Stopped { culprit, reason });
         let awaited = culprit.filter(|&rank| self.life(rank).wrapper.is_some());
         if let Some(culprit) = awaited {
             self.host.ranks().filter_map(|rank| self.current_process(rank)).for_each(process::kill);
@@ -103,7 +105,9 @@ impl Job {
     pub(super) fn finish(&mut self, rank: Rank, who: &str, code: u8) {
         self.life(rank).phase = Phase::Done;
         if code != 0 && self.ending.is_none() && self.late_failure.is_none() {
-            say(format!("{who} exited with code {code}"));
+            let reason = format!("{who} exited with code {code}");
+            say(&reason);
+            self.note(Event::Stopped { culprit: Some(rank), reason });
             self.late_failure = Some(code);
         }
     }
@@ -134,7 +138,7 @@ impl Job {
         }
     }
 
-    pub(super) fn conclude(mut self, outcome: Result<u8, Error>) -> Result<u8, Error> {
+    pub(super) fn conclude(&mut self, outcome: Result<u8, Error>) -> Result<u8, Error> {
         self.close_job_dir(matches!(outcome, Ok(0)));
         let code = match outcome.and_then(|code| self.flush_output(code == 0).map(|()| code)) {
             Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::BrokenPipe => {

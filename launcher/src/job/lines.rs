@@ -13,6 +13,7 @@ use std::thread::JoinHandle;
 
 use undying_checkpoint::store::{self, Checkpoint, Line, Streams};
 use undying_protocol::Rank;
+use undying_record::format::Event;
 
 use super::Job;
 use super::commit::{Commit, Programs};
@@ -84,6 +85,7 @@ impl Job {
                 return Ok(());
             }
         };
+        self.record(|chronicle| chronicle.checkpoint_taken(rank, checkpoint.number));
         let point = checkpoint.recovery_point();
         let unreplayable = self.host.board(rank).unreplayable.swap(!replayable, SeqCst);
         if unreplayable || !takes_snapshots {
@@ -182,6 +184,7 @@ impl Job {
             Ok(line) => {
                 self.lines.prologue = Some(line.prologue);
                 self.lines.committed.push((generation, line));
+                self.note(Event::LineCommitted { generation });
                 // The job is getting somewhere, so earlier restarts no longer count against it.
                 self.restarts = 0;
                 self.delete_old_lines();

@@ -6,6 +6,7 @@ mod deaths;
 mod ending;
 mod injection;
 mod lines;
+mod record;
 mod recovery;
 mod reports;
 mod restart;
@@ -29,6 +30,7 @@ use undying_os::process;
 use undying_protocol::control::{Marks, Signed};
 use undying_protocol::ladder::Deaths;
 use undying_protocol::{Incarnation, Rank};
+use undying_record::format::Event;
 use undying_tether::Reports;
 
 use self::daemons::Daemon;
@@ -59,9 +61,11 @@ pub fn run(spec: JobSpec) -> Result<u8, Error> {
     finish(job, outcome)
 }
 
-fn finish(job: Job, outcome: Result<u8, Error>) -> Result<u8, Error> {
+fn finish(mut job: Job, outcome: Result<u8, Error>) -> Result<u8, Error> {
     process::kill_descendants();
-    job.conclude(outcome)
+    let outcome = job.conclude(outcome);
+    job.close_record(&outcome);
+    outcome
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -140,6 +144,7 @@ struct Job {
     memory: OwnedFd,
     spill: File,
     _lifeline: OwnedFd,
+    chronicle: Option<undying_record::Chronicle>,
     job_dir: JobDir,
     lines: Lines,
     /// The line that this run of the job began at, and whether `undying resume` began it.
@@ -186,7 +191,9 @@ impl Job {
                 other => other.during("wait for events")?,
             }
             if let signal @ 1.. = self.stop_signal.load(SeqCst) {
-                words::say(format!("stopped by {}", words::signal_name(signal)));
+                let reason = format!("stopped by {}", words::signal_name(signal));
+                words::say(&reason);
+                self.note(Event::Stopped { culprit: None, reason });
                 return Ok(128 + signal as u8);
             }
             for event in events.iter().filter(|event| event.token() != LOOK) {

@@ -17,6 +17,7 @@ use crate::words::{self, say};
 
 impl Job {
     pub(super) fn start_all(&mut self) -> Result<(), Error> {
+        self.record(undying_record::Chronicle::follow);
         for rank in self.host.ranks() {
             self.arm_trip(rank);
             self.order_start(rank, 0);
@@ -62,7 +63,9 @@ impl Job {
         let announce = |point: &str| {
             death.iter().for_each(|death| say(format!("{death}; restarting it from {point}")))
         };
-        match ladder::first_sound_rung(situation) {
+        let rung = ladder::first_sound_rung(situation);
+        self.note_failure(rank, death.clone(), rung);
+        match rung {
             Rung::Snapshot => {
                 let snapshot = self.life(rank).snapshot.as_ref().expect("it is usable");
                 let (pid, marks) = (snapshot.pid, snapshot.marks);

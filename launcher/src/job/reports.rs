@@ -9,6 +9,7 @@ use std::time::Instant;
 use undying_os::process;
 use undying_protocol::Rank;
 use undying_protocol::control::{Marks, OnDivergence, Report, Signed};
+use undying_record::format::Event;
 
 use super::{Job, LOOK, Snapshot, Wrapper, setup};
 use crate::Error;
@@ -42,7 +43,8 @@ impl Job {
 
     pub(super) fn notice(&mut self, text: String) {
         if self.notices.insert(text.clone()) {
-            say(text);
+            say(&text);
+            self.note(Event::Notice(text));
         }
     }
 
@@ -74,9 +76,13 @@ impl Job {
                 self.life(rank).joined_at.get_or_insert(marks);
                 self.recover(rank, None)?;
             }
-            Report::Joined { .. } => self.joined(rank, marks)?,
+            Report::Joined { pid } => {
+                self.record(|chronicle| chronicle.joined(rank, pid));
+                self.joined(rank, marks)?
+            }
             Report::Recovered { messages, bytes } => {
                 if let Some(failed_at) = self.life(rank).failed_at.take() {
+                    self.note(Event::Recovered { rank, messages, bytes });
                     let (size, time) = (words::size(bytes), words::duration(failed_at.elapsed()));
                     say(format!(
                         "rank {rank} recovered: replayed {messages} messages ({size}) in {time}"
@@ -114,6 +120,7 @@ impl Job {
             Report::Parked { pid } => {
                 let new = Some(Snapshot { pid, marks, taken: Instant::now() });
                 self.discard_snapshot(rank);
+                self.record(|chronicle| chronicle.snapshot_taken(rank));
                 let unreplayable = self.host.board(rank).unreplayable.load(SeqCst);
                 let life = self.life(rank);
                 life.snapshot = new;
@@ -154,6 +161,7 @@ impl Job {
     pub(super) fn discard_snapshot(&mut self, rank: Rank) {
         if let Some(snapshot) = self.life(rank).snapshot.take() {
             process::kill(snapshot.pid);
+            self.record(|chronicle| chronicle.snapshot_gone(rank));
         }
     }
 }

@@ -39,6 +39,7 @@ impl Job {
             "{reason}; restarting the whole job from {point} ({} of {JOB_RESTARTS})",
             self.restarts
         ));
+        self.record(|chronicle| chronicle.restarting(reason));
         match self.go_back(line) {
             Err(Error::Rollback(error)) => {
                 self.fail(None, 1, format!("the job cannot be restarted, because {error}"))

@@ -91,7 +91,7 @@ fn settings(spec: &JobSpec, secret: [u8; 32], job_dir: &JobDir, scratch: PathBuf
         log_memory: spec.log_memory.unwrap_or_else(memory_share),
         log_disk: spec.log_disk.unwrap_or_else(|| free_disk() / 2 / ranks),
         cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
-        record: false,
+        record: spec.record,
         solo: false,
         job_dir: job_dir.path.clone(),
         scratch,
@@ -189,7 +189,8 @@ impl Job {
         let (mut host, memory) =
             Host::create(settings(&spec, secret, &job_dir, scratch), descriptors)?;
 
-        host.on_loss = |reason| std::panic::resume_unwind(Box::new(reason.to_owned()));
+        host.on_loss = Host::give_up;
+        let host = Arc::new(host);
 
         let id = crate::job_dir::id(&job_dir.manifest);
         let command = [&spec.program].into_iter().chain(&spec.arguments);
@@ -205,7 +206,8 @@ impl Job {
         Ok(Job {
             members: members.collect::<io::Result<_>>().during(&making_pipes)?,
             stop_signal: catch_signals(waker.clone()).during("catch signals")?,
-            host: Arc::new(host),
+            chronicle: super::record::begin(&spec, &host)?,
+            host,
             poll,
             waker,
             reports: Reports(reports),

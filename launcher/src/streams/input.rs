@@ -159,6 +159,11 @@ impl Input {
         Ok(())
     }
 
+    /// Up to `size` bytes of the input so far, from `offset`.
+    pub fn history(&mut self, offset: u64, size: usize) -> Vec<u8> {
+        self.history.read(offset, size)
+    }
+
     /// How much the rank has read.
     pub fn position(&self) -> io::Result<u64> {
         Ok(self.fed - rustix::io::ioctl_fionread(&self.pipe)?)
