@@ -27,8 +27,8 @@ static void end_early(int number) {
         if (system("setsid sleep 1000 &") != 0) abort();
     }
     if (is("unterminated")) printf("no newline");
-    if (is("never")) {
-        if (system("setsid sleep 1000 &") != 0) abort();
+    if (is("never") && system("setsid sleep 1000 &") != 0) abort();
+    if (is("never") || is("stall")) {
         printf("hanging\n");
         fflush(stdout);
         for (;;) pause();

@@ -7,7 +7,7 @@ use rustix::event::{PollFd, PollFlags};
 use undying_log::Role;
 use undying_os::process;
 use undying_protocol::Rank;
-use undying_protocol::control::Report;
+use undying_protocol::control::{AnswerPipe, Report};
 use undying_tether::registry;
 
 use crate::error::During;
@@ -24,8 +24,9 @@ pub fn strike(job: Option<&str>, blow: Blow, rank: u32) -> Result<String, Error>
 
     let (answer, pipe) = rustix::pipe::pipe().during(&asking)?;
     let launcher = process::watch(job.launcher).during(&asking)?;
-    let request = Report::Strike { blow, asker: process::real_pid(), pipe: pipe.as_raw_fd() };
-    undying_tether::report(&host, rank, request);
+    let inode = rustix::fs::fstat(&pipe).during(&asking)?.st_ino;
+    let answer_to = AnswerPipe { pid: process::real_pid(), descriptor: pipe.as_raw_fd(), inode };
+    undying_tether::report(&host, rank, Report::Strike { blow, answer_to });
     let mut events = [&answer, &launcher].map(|source| PollFd::new(source, PollFlags::IN));
     rustix::event::poll(&mut events, PATIENCE.try_into().ok().as_ref()).during(&asking)?;
     if events[0].revents().is_empty() {

@@ -119,8 +119,7 @@ pub enum Report {
     /// From `undying kill`, which waits for the answer on a pipe of its own.
     Strike {
         blow: Blow,
-        asker: i32,
-        pipe: i32,
+        answer_to: AnswerPipe,
     },
     /// *Asked.* The answer holds the rank's marks.
     MarkStreams,
@@ -151,6 +150,14 @@ pub struct Launch {
     pub environment: Vec<(OsString, OsString)>,
     /// The soft limit on open files that the launcher was started with.
     pub open_files: Option<u64>,
+}
+
+/// A pipe of a process outside the job. The inode tells it from whatever reuses the two numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AnswerPipe {
+    pub pid: i32,
+    pub descriptor: i32,
+    pub inode: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 
 use undying_integration_tests::{
-    Job, Outcome, Run, Signal, Transport, on_both_transports, program,
+    Job, Outcome, Run, Signal, Transport, on_both_transports, program, undying,
 };
 
 on_both_transports!(
@@ -38,6 +38,29 @@ fn a_crash_is_retried_once_and_then_ends_the_job(transport: Transport) {
         let naming = |line: &&str| line.contains("rank 1") && line.contains(name);
         assert_eq!(outcome.stderr.lines().filter(naming).count(), 2, "{outcome}");
     }
+}
+
+/// In a mount namespace of the job's own, the kernel's count of its kills is a file of the test's.
+#[test]
+fn three_out_of_memory_kills_without_progress_end_the_job() {
+    let script = r#"mount -t tmpfs none /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory &&
+        ln -s "$PWD/count" /sys/fs/cgroup/memory.events &&
+        ln -s "$PWD/count" /sys/fs/cgroup/memory/memory.oom_control && exec "$@""#;
+    let binary = program("endings.c");
+    let run =
+        Run::bare("unshare").options(["--map-root-user", "--mount", "sh", "-c", script, "sh"]);
+    let run = run.arg(undying()).args(["run", "-n3"]).arg(&binary).arg("stall");
+    let job = run.file("count", "oom_kill 0\n").start();
+    job.wait_for_stdout("hanging");
+    for count in 1..=3 {
+        std::fs::write(job.path("count"), format!("oom_kill {count}\n")).unwrap();
+        job.find(1, &binary).kill();
+        job.wait_for_stderr("for lack of memory", count);
+    }
+    let outcome = job.finish();
+    outcome.assert_exit(128 + Signal::KILL.as_raw());
+    outcome.assert_says(&["rank 1", "SIGKILL", "three times"]);
+    assert_eq!(outcome.restarted_ranks(), [1, 1], "{outcome}");
 }
 
 fn mpi_abort_ends_the_job_with_its_code(transport: Transport) {

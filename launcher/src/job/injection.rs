@@ -1,6 +1,6 @@
 //! Landing the faults of `--kill`, `--mtbf` and `undying kill`.
 
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 use rustix::process::{Signal, pidfd_send_signal};
 use undying_os::{descriptor, process};
 use undying_protocol::Rank;
-use undying_protocol::control::{Blow, Marks};
+use undying_protocol::control::{AnswerPipe, Blow, Marks};
 
 use super::{Job, Phase};
 use crate::error::During;
@@ -141,9 +141,13 @@ impl Job {
     }
 
     /// Strikes for `undying kill`, and writes the pid that was hit, or 0, to the asker's pipe.
-    pub(super) fn inject_on_request(&mut self, blow: Blow, rank: Rank, asker: i32, pipe: RawFd) {
+    pub(super) fn inject_on_request(&mut self, blow: Blow, rank: Rank, asker: AnswerPipe) {
         // An asker that has given up gets no late blow.
-        if let Ok(pipe) = descriptor::reopen(asker, pipe, OFlags::WRONLY | OFlags::NONBLOCK) {
+        let AnswerPipe { pid, descriptor, inode } = asker;
+        let target = std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}"));
+        if target.is_ok_and(|target| target.as_os_str() == format!("pipe:[{inode}]").as_str())
+            && let Ok(pipe) = descriptor::reopen(pid, descriptor, OFlags::WRONLY | OFlags::NONBLOCK)
+        {
             let _ = rustix::io::write(pipe, &self.strike(blow, rank).unwrap_or(0).to_le_bytes());
         }
     }

@@ -108,7 +108,7 @@ impl Job {
             Report::LogLost(reason) => {
                 self.must_restart = Some(format!("rank {rank} cannot go on: {reason}"))
             }
-            Report::Strike { blow, asker, pipe } => self.inject_on_request(blow, rank, asker, pipe),
+            Report::Strike { blow, answer_to } => self.inject_on_request(blow, rank, answer_to),
             Report::Tripped => self.inject_at_message(rank),
             Report::MarkStreams => self.answer(rank, marks),
             Report::SeekStreams(marks) => {
