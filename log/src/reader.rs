@@ -121,7 +121,7 @@ impl Reader {
 }
 
 impl StreamReader for Reader {
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, mut at: Position) -> Option<Record> {
         assert!(at.0.is_multiple_of(WORD_BYTES as u64));
         while at < self.limit && self.reach(at) {
@@ -139,7 +139,7 @@ impl StreamReader for Reader {
     }
 
     /// The range may span records, but not segments.
-    #[inline]
+    #[inline(always)]
     fn view<T>(&mut self, at: Position, size: usize, mut visit: impl FnMut(&[u8]) -> T) -> T {
         assert!(size <= SEGMENT_BYTES - offset_of(at));
         loop {

@@ -159,7 +159,7 @@ impl StreamWriter for Writer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, word: Word, fill: impl FnOnce(&mut [u8])) {
         self.cut_if_due();
         let size = word.record_size();

@@ -125,7 +125,7 @@ impl Header {
     }
 
     /// Publishes the message's first flit, and returns how much of the payload went with it.
-    #[inline]
+    #[inline(always)]
     pub fn append(
         &self,
         writer: &mut impl StreamWriter,
@@ -207,7 +207,7 @@ pub struct Logged {
 
 impl Logged {
     /// The next message at or after `cursor`, which moves over any payload flits before it.
-    #[inline]
+    #[inline(always)]
     pub fn find(
         reader: &mut impl StreamReader,
         peer: Rank,
@@ -247,9 +247,15 @@ impl Logged {
         (self.first.start.0 / WORD_BYTES as u64) as u32 | 1 << 31
     }
 
+    /// Where the payload lies, if it came in the first flit.
+    #[inline(always)]
+    pub fn payload(&self) -> Option<Position> {
+        self.is_whole().then(|| self.first.body().plus(IDENTITY_BYTES))
+    }
+
     #[inline]
     pub fn flits(&self) -> Flits {
-        let whole = self.is_whole().then(|| self.first.body().plus(IDENTITY_BYTES));
+        let whole = self.payload();
         let (next, size, name) = (self.first.end(), self.header.size, self.name());
         Flits { whole, next, offset: 0, size, name, adjacent: true }
     }
@@ -270,7 +276,7 @@ pub struct Flits {
 
 impl Flits {
     /// Shows `visit` the next piece and its offset. `None` at the end of what is published.
-    #[inline]
+    #[inline(always)]
     pub fn advance<T>(
         &mut self,
         reader: &mut impl StreamReader,

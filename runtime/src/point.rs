@@ -6,7 +6,7 @@ use undying_protocol::matching::PendingId;
 use undying_protocol::{Class, Context, Envelope, Pattern, Tag};
 
 use crate::session::{Destination, Endpoint, Guard};
-use crate::{Communicator, Data, Group, Outcome, Result, Status, ensure};
+use crate::{Communicator, Data, Element, Group, Outcome, Result, Status, ensure};
 
 /// Where a send goes.
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +48,17 @@ impl Route {
     #[inline]
     pub fn send(self, guard: &mut Guard, data: &Data) {
         send(&mut guard.endpoint, self.0, data, None);
+    }
+
+    #[inline(always)]
+    pub fn send_bytes(self, guard: &mut Guard, bytes: &[u8], element: Option<Element>) {
+        guard.endpoint.send(self.0, &Labelled(bytes, Label::new(element, None)));
+    }
+
+    /// Receives the next message that comes back along this route, and returns its size.
+    #[inline(always)]
+    pub fn receive_into(self, guard: &mut Guard, destination: Destination) -> usize {
+        guard.receive(Pattern::exactly(&self.0), destination).size
     }
 
     /// Returns when the receiver has matched the message.
@@ -147,7 +158,7 @@ fn outcome(found: Completion, peers: &Group, capacity: usize) -> Outcome {
 }
 
 #[inline]
-pub(crate) fn truncation(size: usize, capacity: usize) -> Result {
+pub fn truncation(size: usize, capacity: usize) -> Result {
     ensure!(
         size <= capacity,
         Truncate,

@@ -1,8 +1,9 @@
 //! Sends, receives and probes.
 
 use undying_protocol::Tag;
-use undying_runtime::point::{Route, Selector};
+use undying_runtime::point::{Route, Selector, truncation};
 use undying_runtime::request::{Owner, RequestId, Transfer};
+use undying_runtime::session::Destination;
 use undying_runtime::{Communicator, Outcome, Result, Status};
 
 use super::{buffered, request};
@@ -106,8 +107,25 @@ fn receive_now(call: &mut Call, transfer: Transfer, status: Pointer<RawStatus>) 
     outcome.result
 }
 
-#[inline]
+/// The route to `peer`, if that and the tag are ordinary and valid.
+#[inline(always)]
+fn plain_route(call: &Call, peer: i32, tag: i32, comm: Handle) -> Option<Route> {
+    let communicator = &call.communicators.find(comm.raw)?.communicator;
+    let peer = usize::try_from(peer).ok().filter(|&peer| peer < communicator.peers().size())?;
+    (0..=MAX_TAG).contains(&tag).then(|| Route::new(communicator, peer, Tag(tag)))
+}
+
+#[inline(always)]
 pub fn send(call: &mut Call, buf: Buffer, dest: i32, tag: i32, comm: Handle, form: Form) -> Result {
+    if let Form::Blocking = form
+        && let Some((size, element)) = buf.plain(call)
+        && let Some(route) = plain_route(call, dest, tag, comm)
+    {
+        // SAFETY: the entry point vouched for the buffer.
+        let bytes = unsafe { std::slice::from_raw_parts(buf.address.raw, size) };
+        route.send_bytes(&mut call.guard, bytes, element);
+        return Ok(());
+    }
     submit(call, sending(call, buf, dest, (tag, "tag"), comm, false)?, comm, form)
 }
 
@@ -137,7 +155,7 @@ pub fn bsend(
     send(call, buf, dest, tag, comm, form)
 }
 
-#[inline]
+#[inline(always)]
 pub fn recv(
     call: &mut Call,
     buf: Buffer,
@@ -146,6 +164,15 @@ pub fn recv(
     comm: Handle,
     status: Pointer<RawStatus>,
 ) -> Result {
+    if let Some((capacity, _)) = buf.plain(call)
+        && let Some(route) = plain_route(call, source, tag, comm)
+    {
+        // SAFETY: the entry point vouched for the buffer.
+        let destination = unsafe { Destination::contiguous(buf.address.raw, capacity) };
+        let size = route.receive_into(&mut call.guard, destination);
+        status.report(Status { source, tag, bytes: size.min(capacity), cancelled: false });
+        return truncation(size, capacity);
+    }
     receive_now(call, receiving(call, buf, source, (tag, "tag"), comm)?, status)
 }
 

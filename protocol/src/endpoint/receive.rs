@@ -77,7 +77,7 @@ enum State {
     Done(Completion),
 }
 
-#[inline]
+#[inline(always)]
 fn copy_published(flits: &mut Flits, reader: &mut impl StreamReader, buffer: &mut impl Buffer) {
     let capacity = buffer.capacity();
     let mut store = |offset: usize, bytes: &[u8]| {
@@ -122,7 +122,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     }
 
     /// Receives a small message that is next in its stream, without touching any queue.
-    #[inline]
+    #[inline(always)]
     pub fn receive_directly(&mut self, pattern: &Pattern, buffer: &mut B) -> Direct {
         let Some(source) = pattern.source else { return Direct::MustPost };
         if self.posted.awaits(source) || self.pending.find(pattern).is_some() {
@@ -132,10 +132,14 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         let Some(message) = Logged::find(&mut inbound.reader, source, &mut inbound.cursor) else {
             return Direct::NotYet;
         };
-        if !message.is_whole() || !pattern.accepts(&message.header.envelope) {
+        let Some(payload) = message.payload().filter(|_| pattern.accepts(&message.header.envelope))
+        else {
             return Direct::MustPost;
+        };
+        let size = message.header.size.min(buffer.capacity());
+        if size > 0 {
+            inbound.reader.view(payload, size, |bytes| buffer.write(0, bytes));
         }
-        copy_published(&mut message.flits(), &mut inbound.reader, buffer);
         self.take_posting(pattern);
         self.acknowledge(&message.header);
         Direct::Done(self.complete(&message.header, message.first.end()))
@@ -326,7 +330,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         (true, true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, header: &Header, end: Position) -> Completion {
         self.medium.received(header);
         self.traffic.received += 1;

@@ -126,7 +126,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     }
 
     /// A program-ordered message that is not in the log cannot come before an event that is.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_is_new(&mut self, header: &Header) {
         if self.is_bound_by_log() && header.envelope.lane() == Lane::Program {
             self.medium.diverged(Divergence::new(describe(header), "no such message", header));

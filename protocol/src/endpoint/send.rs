@@ -39,7 +39,7 @@ pub(super) fn receipt(peer: Rank, sequence: Sequence) -> Envelope {
 
 impl<M: Medium, B: Buffer> Endpoint<M, B> {
     /// Sends a message. The payload may be reused as soon as this returns.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, envelope: Envelope, payload: &(impl Payload + ?Sized)) {
         self.send_as(envelope, false, payload);
     }
@@ -62,7 +62,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         self.background.remove(&(context, tag));
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_as(
         &mut self,
         envelope: Envelope,
@@ -99,7 +99,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         sequence
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn append(&mut self, header: &Header, payload: &(impl Payload + ?Sized)) {
         let peer = header.envelope.peer;
         self.medium.sending(header);

@@ -31,7 +31,7 @@ impl PendingMessages {
     }
 
     /// The earliest unclaimed message that `pattern` accepts.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, pattern: &Pattern) -> Option<PendingId> {
         self.by_pattern[pattern.shape()].first(pattern).map(PendingId)
     }

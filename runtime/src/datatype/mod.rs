@@ -100,6 +100,12 @@ impl Datatype {
         self.element
     }
 
+    /// The size of `count` of these, if they are one run of bytes that starts at their origin.
+    #[inline(always)]
+    pub fn plain_bytes(&self, count: usize) -> Option<usize> {
+        count.checked_mul(self.size).filter(|_| self.true_lower == 0 && self.is_run(count))
+    }
+
     /// Whether `count` of these in a row are one run of bytes.
     #[inline]
     fn is_run(&self, count: usize) -> bool {

@@ -30,7 +30,7 @@ impl Default for Destination {
 }
 
 impl Buffer for Destination {
-    #[inline]
+    #[inline(always)]
     fn capacity(&self) -> usize {
         match self {
             Destination::Contiguous(region) => region.size,
@@ -39,7 +39,7 @@ impl Buffer for Destination {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, offset: usize, bytes: &[u8]) {
         match self {
             Destination::Contiguous(region) => {

@@ -42,24 +42,32 @@ impl Guard {
     }
 
     /// A blocking receive.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, pattern: Pattern, mut destination: Destination) -> Completion {
-        let direct = self.wait_until(|session| {
-            match session.endpoint.receive_directly(&pattern, &mut destination) {
-                Direct::Done(completion) => Some(Some(completion)),
-                Direct::MustPost => Some(None),
-                Direct::NotYet => {
-                    session.life.notes.awaited = Some(pattern);
-                    None
+        let mut idleness = Idleness::default();
+        // This is the loop of `wait_until`, spelled out so that the result stays in registers.
+        loop {
+            match self.endpoint.receive_directly(&pattern, &mut destination) {
+                Direct::Done(completion) => {
+                    self.life.notes.awaited = None;
+                    return completion;
                 }
+                Direct::MustPost => return self.post_and_wait(pattern, destination),
+                Direct::NotYet => self.life.notes.awaited = Some(pattern),
             }
-        });
+            match self.progress() {
+                true => idleness = Idleness::default(),
+                false => self.idle(&mut idleness),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn post_and_wait(&mut self, pattern: Pattern, destination: Destination) -> Completion {
         self.life.notes.awaited = None;
-        direct.unwrap_or_else(|| {
-            let ticket = self.endpoint.post(pattern, destination);
-            self.wait_until(|session| session.endpoint.is_done(ticket).then_some(()));
-            self.endpoint.take(ticket)
-        })
+        let ticket = self.endpoint.post(pattern, destination);
+        self.wait_until(|session| session.endpoint.is_done(ticket).then_some(()));
+        self.endpoint.take(ticket)
     }
 
     #[inline]
