@@ -13,6 +13,9 @@ const GAP_PER_COST: u32 = 5;
 /// A fork costs about as much as copying this many bytes a second of it through the log, times ten.
 const LAP_BYTES_PER_SECOND: f64 = 50e9;
 const SHORTEST_LAP: u64 = 64 << 20;
+/// On a busy host a pause is mostly a wait for a core, and the log never gives back what a long lap
+/// has taken. So the lap is also held to what a rank of this size could justify.
+const LAP_PER_PRIVATE_BYTE: u64 = 64;
 /// Copy-on-write, and freeing the old copy.
 const SECONDS_PER_REWRITTEN_BYTE: f64 = 1e-9;
 
@@ -43,6 +46,7 @@ pub fn schedule(cost: Cost, log_memory: u64) -> Schedule {
         _ => SHORTEST_INTERVAL.max(total * TIME_PER_COST),
     };
     let lap = (total.as_secs_f64() * LAP_BYTES_PER_SECOND) as u64;
+    let lap = lap.min(cost.private_bytes.saturating_mul(LAP_PER_PRIVATE_BYTE));
     Schedule {
         interval,
         lap_bytes: lap.max(SHORTEST_LAP).min(log_memory / 2),
@@ -66,6 +70,12 @@ mod tests {
     #[test]
     fn a_large_rank_spends_a_hundredth_of_its_time() {
         assert_eq!(schedule(rewriting(1_000_000_000), 1 << 30).interval.as_secs(), 100);
+    }
+
+    #[test]
+    fn a_busy_host_does_not_lengthen_a_tiny_ranks_lap() {
+        let preempted = Cost { pause: Duration::from_millis(80), ..rewriting(1 << 20) };
+        assert_eq!(schedule(preempted, 1 << 30).lap_bytes, SHORTEST_LAP);
     }
 
     #[test]

@@ -15,6 +15,8 @@ use super::Session;
 use super::life::now;
 
 const PAGE_BYTES: u64 = 4096;
+/// From one snapshot to the next, the pause is believed to at most double and grow by this.
+const PAUSE_GROWTH: Duration = Duration::from_millis(5);
 /// A rank that is unfit this many times in a row is likely to stay so, and the user is told.
 const REFUSALS_BEFORE_NOTICE: u32 = 2;
 
@@ -72,7 +74,8 @@ impl Session {
 
         let state = self.life.snapshots.as_mut().expect("seen above");
         if let Ok(Taken::Parked) = taken {
-            state.pause = now() - began;
+            // One pause may be long only because another process had the core.
+            state.pause = (now() - began).min(2 * state.pause + PAUSE_GROWTH);
         }
         match &taken {
             Ok(_) => (state.faults, state.refusals) = (Some(Footprint::measure().faults), 0),
