@@ -125,15 +125,7 @@ fn thread_state() -> &'static ThreadState {
 /// Until the guard is dropped, this thread's system calls and clock reads are neither trapped nor logged.
 #[inline(always)]
 pub fn enter() -> Inside {
-    Inside::switch(thread_state(), ThreadState::INSIDE)
-}
-
-/// Runs one of the program's callbacks from within our code, recorded like the rest of the program.
-/// The callback must run at the same point in every replay.
-#[inline]
-pub fn as_program<T>(callback: impl FnOnce() -> T) -> T {
-    let _outside = Inside::switch(thread_state(), ThreadState::OUTSIDE);
-    callback()
+    Inside::of(thread_state())
 }
 
 /// Starts to record, or to replay, if this process may be a rank. Only the first call does anything.

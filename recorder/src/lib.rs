@@ -29,7 +29,7 @@ mod threads;
 mod vdso;
 
 pub use api::{Place, end_prologue, jump, save_place};
-pub use api::{Saved, as_program, claim, enter, has_own_threads, is_replaying, prepare_snapshot};
+pub use api::{Saved, claim, enter, has_own_threads, is_replaying, prepare_snapshot};
 pub use api::{rearm_after_fork, start, wake, want_snapshot_after, wtime};
 pub use thread::Inside;
 

@@ -47,14 +47,14 @@ pub struct Inside {
 
 impl Inside {
     #[inline(always)]
-    pub(crate) fn switch(thread: &'static ThreadState, side: u8) -> Inside {
-        Inside { thread, before: thread.select(side) }
+    pub(crate) fn of(thread: &'static ThreadState) -> Inside {
+        Inside { thread, before: thread.select(ThreadState::INSIDE) }
     }
 }
 
 #[inline(always)]
 pub fn enter() -> Inside {
-    Inside::switch(cpu::thread_state(), ThreadState::INSIDE)
+    Inside::of(cpu::thread_state())
 }
 
 impl Drop for Inside {
