@@ -3,7 +3,8 @@
 //! The program goes on seeing the ids of its first life. Wherever it hands one to the kernel, the
 //! real one is put in its place, so that an old id never reaches whoever has it now.
 
-use std::ffi::CString;
+use std::borrow::Cow;
+use std::ffi::{CStr, CString};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
@@ -89,6 +90,10 @@ pub fn translate(call: &mut Call, path: Option<PathArgument>) -> Option<CString>
     let translated = translate_path(path.name.to_str().ok()?)?;
     call.arguments[path.index] = translated.as_ptr() as usize;
     Some(translated)
+}
+
+pub fn real_path(path: &CStr) -> Cow<'_, CStr> {
+    path.to_str().ok().and_then(translate_path).map_or(Cow::Borrowed(path), Cow::Owned)
 }
 
 /// `/proc/ID/...` and `/proc/.../task/ID/...`.

@@ -51,7 +51,7 @@ pub fn is_unreplayable() -> bool {
 pub enum Table {
     /// One bit for each file, older than the job, that a rank has changed.
     Touched,
-    /// One bit for each file that a rank has written.
+    /// One bit for each file that a rank has written, and one for each pair of the two.
     Written,
     /// How often each file has been locked.
     LockCounts,

@@ -1,6 +1,9 @@
 //! Calls that only tell the program something. Replay answers them from the journal.
 
+use std::mem::offset_of;
 use std::os::fd::RawFd;
+
+use undying_undo::FileId;
 
 use crate::cpu::Call;
 use crate::files::{offset_of, seek};
@@ -64,6 +67,12 @@ impl Recorder {
         }
         file.as_ref().inspect(|(_, file)| file.require_real());
         let result = self.keep_steady(call, event, outputs, call.execute(), false);
+        if let (Event::Stat, Some((_, file)), Some(facts)) =
+            (event, &file, outputs.filled(result).next())
+            && file.is_regular()
+        {
+            hide_number_of_nameless(facts, file.id);
+        }
         self.journal.record(ask, &(result, moved.and_then(offset_of)), outputs.filled(result));
         Some(result)
     }
@@ -86,5 +95,17 @@ impl Recorder {
             _ => {}
         }
         result
+    }
+}
+
+/// A nameless file dies with the rank, and its inode number goes to the next new file, which a program
+/// that remembers the number would take for the old one. So it is shown a number that no file has.
+fn hide_number_of_nameless(facts: Span, id: FileId) {
+    let (links, number) = match facts.len() == size_of::<libc::statx>() {
+        true => (offset_of!(libc::statx, stx_nlink), offset_of!(libc::statx, stx_ino)),
+        false => (offset_of!(libc::stat, st_nlink), offset_of!(libc::stat, st_ino)),
+    };
+    if facts.skip(links).int(0) == 0 {
+        facts.skip(number).set_long(0, (id.0 >> 2 | 1 << 62) as i64);
     }
 }

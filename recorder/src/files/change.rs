@@ -1,9 +1,10 @@
 //! Changes to names, lengths and attributes, and to the working directory.
 
-use std::os::fd::RawFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::fd::{AsFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use undying_undo::{Facts, FileId};
 
@@ -11,22 +12,42 @@ use super::once::{Effect, Verdict, once};
 use super::table::{Files, Hold, Kind};
 use super::{as_path, borrow, keep};
 use crate::cpu::Call;
-use crate::job;
 use crate::journal::{Ask, Event};
 use crate::request::{Change, Target};
 use crate::state::Recorder;
+use crate::{identity, job};
 
 /// Where a change applies. A path is empty if the call is bound to fail.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Places {
     from: Vec<u8>,
     to: Vec<u8>,
-    /// The file that loses its name or its bytes.
+    /// The file that loses its name or its bytes, or that a link gives a name to.
     victim: Option<FileId>,
 }
 
 fn id_at(path: &[u8]) -> Option<FileId> {
     Some(Facts::at(as_path(path)).ok()??.id)
+}
+
+/// Unlike a path, this also finds a file that has no name.
+fn id_of(target: Target) -> Option<FileId> {
+    let facts = match target {
+        Target::Descriptor(fd) => Facts::of(borrow(fd)),
+        Target::Path(path) => {
+            let flags = OFlags::PATH
+                | OFlags::CLOEXEC
+                | if path.follow { OFlags::empty() } else { OFlags::NOFOLLOW };
+            let file = rustix::fs::openat(
+                borrow(path.directory),
+                &*identity::real_path(path.name),
+                flags,
+                Mode::empty(),
+            );
+            Facts::of(file.ok()?.as_fd())
+        }
+    };
+    Some(facts.ok()?.id)
 }
 
 impl Change {
@@ -44,6 +65,7 @@ impl Change {
         let victim = match self {
             Change::Remove(_) | Change::Truncate(..) => id_at(&from),
             Change::Rename { .. } => id_at(&to),
+            Change::Link { from, .. } => id_of(from),
             _ => None,
         };
         Some(Places { from, to, victim })
@@ -183,23 +205,29 @@ impl Recorder {
 impl Files {
     /// Applies a replayed change to what is known of the shadows.
     fn follow(&self, change: Change, places: &Places) {
-        for (_, file) in self.iter() {
-            let Hold::Shadow { whole, nameless } = file.hold.get() else { continue };
-            let is_victim = places.victim == Some(file.id);
-            match change {
-                Change::Truncate(..) if is_victim => file.spoil_shadow(),
+        let (from, to) = (as_path(&places.from), as_path(&places.to));
+        for (fd, file) in self.iter() {
+            let Hold::Shadow { whole, .. } = file.hold.get() else { continue };
+            let (id, path) = file.real.borrow().clone();
+            let is_victim = places.victim == Some(id);
+            let is_shadow = |target| id_of(target) == id_of(Target::Descriptor(fd));
+            match (change, places.victim) {
+                (Change::Link { from, .. }, Some(linked)) if is_victim || is_shadow(from) => {
+                    file.hold.set(Hold::Shadow { whole, nameless: false });
+                    self.replace_shadow(&file, linked, to);
+                }
+                (Change::Truncate(..), _) if is_victim => file.spoil_shadow(),
                 _ if is_victim => file.hold.set(Hold::Shadow { whole, nameless: true }),
-                Change::Rename { .. } | Change::Link { .. } => {
-                    let old = file.path.borrow().clone();
-                    let inside = as_path(&old).strip_prefix(as_path(&places.from)).ok();
-                    // The path of a file that never had a name says nothing, so any link may be its first.
-                    let first_name =
-                        (nameless && matches!(change, Change::Link { .. })).then_some(as_path(&[]));
-                    let Some(inside) = inside.or(first_name) else { continue };
-                    let new: PathBuf =
-                        as_path(&places.to).components().chain(inside.components()).collect();
-                    self.replace_shadow(&file, &new);
-                    file.path.replace(new.as_os_str().as_bytes().to_vec());
+                (Change::Rename { .. }, _) => {
+                    if let Some(inside) =
+                        as_path(&path).strip_prefix(from).ok().filter(|_| from.is_absolute())
+                    {
+                        self.replace_shadow(
+                            &file,
+                            id,
+                            &to.components().chain(inside.components()).collect::<PathBuf>(),
+                        );
+                    }
                 }
                 _ => {}
             }

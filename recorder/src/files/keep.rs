@@ -17,7 +17,7 @@ use super::table::{Kind, OpenFile};
 use super::{as_path, borrow, error_of, result_of};
 use crate::job::{self, Table};
 use crate::request::Target;
-use crate::{journal, lock, seat};
+use crate::{identity, journal, lock, seat};
 
 const MAX_SYMBOLIC_LINKS: usize = 8;
 
@@ -136,8 +136,19 @@ fn before_destroying(facts: &Facts, path: &Path) {
     }
 }
 
+fn note_written(id: FileId) {
+    Table::Written.set_bit(id.0);
+    Table::Written.set_bit(job::key_of((id, job::tether().rank)));
+}
+
+/// Whether another rank may have written the file since the job's table was last empty.
+pub fn may_have_other_writer(id: FileId) -> bool {
+    let mut others = job::tether().host.ranks().filter(|&rank| rank != job::tether().rank);
+    others.any(|rank| Table::Written.has_bit(job::key_of((id, rank))))
+}
+
 pub fn publish_written() {
-    lock(&WRITTEN_EARLY).drain(..).for_each(|id| Table::Written.set_bit(id.0));
+    lock(&WRITTEN_EARLY).drain(..).for_each(note_written);
 }
 
 pub fn before_creation(path: &Path) {
@@ -201,7 +212,7 @@ impl OpenFile {
     pub fn keep_from(&self, fd: BorrowedFd<'_>, offset: u64) {
         if self.kept_below.get().is_none() && matches!(self.kind, Kind::File) {
             if seat::is_claimed() {
-                Table::Written.set_bit(self.id.0)
+                note_written(self.id)
             } else {
                 lock(&WRITTEN_EARLY).push(self.id)
             }
@@ -226,7 +237,7 @@ pub fn locate(target: Target) -> Option<PathBuf> {
         Target::Descriptor(fd) => path_of(borrow(fd)),
         Target::Path(path) => resolve(
             borrow(path.directory),
-            path.name.to_bytes(),
+            identity::real_path(path.name).to_bytes(),
             if path.follow { MAX_SYMBOLIC_LINKS } else { 0 },
         ),
     };

@@ -190,13 +190,13 @@ impl Files {
     fn open_again(&self, call: &Call, open: Open, opened: &Opened) -> Result<(RawFd, Hold), i64> {
         let flags = open.flags() - CHANGING - OFlags::NOFOLLOW;
         let flags = if flags.contains(OFlags::TMPFILE) { flags - OFlags::TMPFILE } else { flags };
-        let empty = Hold::Shadow { whole: false, nameless: false };
+
         let (file, hold) = match opened {
             Opened::Found(found) => self.find(found, flags),
             Opened::SameAs(other) => (reopen(&descriptor_path(borrow(*other)), flags), Hold::Real),
             _ => match open.repeat(call) {
                 fd if fd >= 0 => return Ok((fd as RawFd, Hold::Real)),
-                _ if matches!(opened, Opened::Kernels) => (shadow(None, flags, 0), empty),
+                _ if matches!(opened, Opened::Kernels) => (shadow(None, flags, 0), Hold::USELESS),
                 result => return Err(result),
             },
         };
@@ -217,16 +217,13 @@ impl Files {
         }
         let is_input = found.is_pristine && !flags.intersects(OFlags::WRONLY | OFlags::RDWR);
         if let Some(copy) = keep::store().kept_copy(found.id).filter(|_| is_input) {
-            return (reopen(&copy, flags), Hold::Shadow { whole: true, nameless: true });
+            return (reopen(&copy, flags), Hold::AS_GOOD_AS_REAL);
         }
         // An input that somebody has replaced may still have the same bytes, and replayed reads check that.
         if let Some(now) = Facts::at(path).ok().flatten().filter(|now| is_input && now.is_regular())
         {
             let is_like = (now.length, now.modified) == (found.length, found.modified);
-            return (
-                reopen(path, flags),
-                if is_like { Hold::Real } else { Hold::Shadow { whole: false, nameless: false } },
-            );
+            return (reopen(path, flags), if is_like { Hold::Real } else { Hold::USELESS });
         }
         let whole = found.is_regular && found.length == 0;
         let stand_in = shadow(path.parent().filter(|_| whole), flags, found.permissions);
@@ -234,15 +231,14 @@ impl Files {
     }
 
     /// Call when replay has passed a change that may have put a shadow's file at `path`.
-    pub(super) fn replace_shadow(&self, file: &Rc<OpenFile>, path: &Path) {
+    pub(super) fn replace_shadow(&self, file: &Rc<OpenFile>, id: FileId, path: &Path) {
+        file.real.replace((id, path.as_os_str().as_encoded_bytes().to_vec()));
         let descriptors: Vec<RawFd> =
             self.iter().filter(|(_, other)| Rc::ptr_eq(file, other)).map(|(fd, _)| fd).collect();
         let Ok(flags) = rustix::fs::fcntl_getfl(borrow(descriptors[0])) else { return };
-        let Some(real) = open_if_same(
-            path,
-            file.id,
-            flags & (OFlags::RWMODE | OFlags::APPEND) | OFlags::CLOEXEC,
-        ) else {
+        let Some(real) =
+            open_if_same(path, id, flags & (OFlags::RWMODE | OFlags::APPEND) | OFlags::CLOEXEC)
+        else {
             return;
         };
         let offset = offset_of(descriptors[0]).unwrap_or(0);

@@ -4,6 +4,7 @@ use std::os::fd::RawFd;
 
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
+use undying_undo::{Facts, FileId, path_of};
 
 use super::table::{Files, Hold, Kind};
 use super::{as_path, borrow, offset_of, seek};
@@ -16,8 +17,9 @@ pub struct Place {
 #[derive(Serialize, Deserialize)]
 struct Descriptor {
     fd: RawFd,
-    /// Its path when it was opened, and now.
+    /// Its path when it was opened.
     name: Vec<u8>,
+    id: FileId,
     path: Vec<u8>,
     offset: u64,
 }
@@ -29,11 +31,15 @@ impl Files {
                 Kind::Foreign(pipe) => pipe.position.get(),
                 _ => offset_of(fd)?,
             };
-            let path = undying_undo::path_of(borrow(fd))
-                .unwrap_or_default()
-                .into_os_string()
-                .into_encoded_bytes();
-            Some(Descriptor { fd, name: file.name().to_vec(), path, offset })
+            let path =
+                path_of(borrow(fd)).unwrap_or_default().into_os_string().into_encoded_bytes();
+            Some(Descriptor {
+                fd,
+                name: file.name().to_vec(),
+                id: Facts::of(borrow(fd)).ok()?.id,
+                path,
+                offset,
+            })
         });
         Place { open: open.collect() }
     }
@@ -43,7 +49,7 @@ impl Files {
         for (fd, file) in self.iter() {
             let saved = place.open.iter().find(|saved| saved.fd == fd && saved.name == file.name());
             if let Some(saved) = saved.filter(|_| file.hold.get() != Hold::Real) {
-                self.replace_shadow(&file, as_path(&saved.path));
+                self.replace_shadow(&file, saved.id, as_path(&saved.path));
             }
             if saved.is_some()
                 && file.is_whole_shadow()

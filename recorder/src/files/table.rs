@@ -48,12 +48,18 @@ pub enum Hold {
     },
 }
 
+impl Hold {
+    pub const AS_GOOD_AS_REAL: Hold = Hold::Shadow { whole: true, nameless: true };
+    pub const USELESS: Hold = Hold::Shadow { whole: false, nameless: false };
+}
+
 /// What `dup` shares.
 pub struct OpenFile {
     pub kind: Kind,
     /// The file that the first life opened.
     pub id: FileId,
-    pub path: RefCell<Vec<u8>>,
+    /// For a shadow: which file it stands for, and where replay has last seen that.
+    pub real: RefCell<(FileId, Vec<u8>)>,
     name: Vec<u8>,
     pub hold: Cell<Hold>,
     pub appends: Cell<bool>,
@@ -68,7 +74,7 @@ impl OpenFile {
             kind,
             id,
             name: path.clone(),
-            path: RefCell::new(path),
+            real: RefCell::new((id, path)),
             hold: Cell::new(Hold::Real),
             appends: Cell::new(flags & libc::O_APPEND != 0),
             kept_below: Cell::new(None),
@@ -95,12 +101,14 @@ impl OpenFile {
 
     /// Call when a change could not be made to the shadow.
     pub fn spoil_shadow(&self) {
-        self.hold.set(Hold::Shadow { whole: false, nameless: false });
+        self.hold.set(Hold::USELESS);
     }
 
     /// Call before using the file after the replay.
     pub fn require_real(&self) {
-        if self.hold.get() != Hold::Real && !journal::is_replaying() {
+        if ![Hold::Real, Hold::AS_GOOD_AS_REAL].contains(&self.hold.get())
+            && !journal::is_replaying()
+        {
             let event = format!("the use of {}", as_path(&self.name).display());
             job::diverge(
                 event,
@@ -320,7 +328,7 @@ impl Files {
     /// Call when the replay has ended.
     pub fn go_live(&mut self) {
         for (_, file) in self.iter() {
-            if file.hold.get() == (Hold::Shadow { whole: true, nameless: true }) {
+            if file.hold.get() == Hold::AS_GOOD_AS_REAL {
                 file.hold.set(Hold::Real);
             }
         }

@@ -12,7 +12,7 @@ use super::read::read_exactly_at;
 use super::table::{Kind, Mark, OpenFile};
 use super::{as_path, borrow, keep, offset_of, pipes, seek, watch};
 use crate::cpu::Call;
-use crate::job;
+use crate::job::{self, Table};
 use crate::journal::{self, Ask, Event};
 use crate::memory::{Buffers, Span};
 use crate::request::{Copy, Request, Transfer};
@@ -239,12 +239,18 @@ impl Recorder {
             let end = later.try_fold(start + next.digest.length as u64, |_, (plan, start)| {
                 (plan.previous_end == Some(start)).then_some(start + plan.digest.length as u64)
             });
-            if end.is_none_or(|end| !(start..=end).contains(&length_of(fd))) {
+            // An earlier life that did the same may have got further than the journal shows.
+            let (id, length) = (write.file.id, length_of(fd));
+            let taken_back = job::key_of((id, job::tether().rank, start));
+            let is_rewritten =
+                Table::Written.has_bit(taken_back) && !keep::may_have_other_writer(id);
+            if length < start || end.is_none_or(|end| length > end && !is_rewritten) {
                 if is_same {
                     job::diverge(ask.describe(), "another change before it", "none");
                 }
                 return;
             }
+            Table::Written.set_bit(taken_back);
             write.file.cut(fd, start);
         }
         self.journal.detach(ask.subject);

@@ -87,7 +87,9 @@ fn a_program_that_restores_itself_may_open_its_files_again() {
     let run = with_inputs(Run::new(RANKS, &binary));
     let outcome = kill_at_random(&run, &binary, 7, 15, BATCH);
     let restores = String::from_utf8(outcome.file("restores")).unwrap().lines().count();
-    assert_eq!(restores, outcome.stderr.matches("from its checkpoint").count(), "{outcome}");
+    // A line that one life logged is not written again by the next from the same checkpoint.
+    let jumps = outcome.stderr.matches("from its checkpoint").count();
+    assert!((1..=jumps).contains(&restores), "{restores} lines for {jumps} restores\n{outcome}");
     std::fs::remove_file(outcome.path("restores")).unwrap();
     for name in (0..RANKS).map(|rank| format!("remarked.{rank}")) {
         let text = String::from_utf8(outcome.file(&name)).unwrap();

@@ -61,11 +61,13 @@ fn kill_at_random(run: &Run, process: &Path, seed: u64, batches: usize, batch: u
     for done in 2..=batches {
         let rank = dice.below(RANKS.into()) as u32;
         let victim = job.find(rank, process);
-        job.feed(rounds(batch));
+        job.feed(rounds(batch - 1));
         std::thread::sleep(span * dice.below(800) as u32 / 1000);
         victim.kill();
         victims.push(rank);
         job.wait_for_stderr("; restarting", victims.len());
+        // This round needs the new process, so the next search cannot find one that only helps to start it.
+        job.feed(rounds(1));
         finish_rounds(&job, done * batch);
     }
     let outcome = job.succeed();
