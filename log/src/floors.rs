@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use undying_protocol::control::Transport;
-use undying_protocol::ledger::{self, Ledger};
+use undying_protocol::ledger::Ledger;
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Position, Rank};
@@ -42,23 +42,12 @@ impl Host {
         self.trim_epoch().fetch_add(1, SeqCst);
     }
 
-    /// How far the rank had got in a stream when its prologue ended.
-    pub fn prologue_end(&self, rank: Rank, stream: StreamId) -> Position {
-        Position(self.row(self.rank_part(rank).start, 3)[stream.index()].load(SeqCst))
-    }
-
     /// Keeps the streams up to `ends` for good.
     pub fn publish_prologue(&self, rank: Rank, ends: &[(StreamId, Position)]) {
         for &(stream, end) in ends {
             self.row(self.rank_part(rank).start, 3)[stream.index()].store(end.0, SeqCst);
         }
         self.board(rank).prologue_ended.store(true, SeqCst);
-    }
-
-    /// The part of a stream before this belongs to a prologue, and is never discarded.
-    pub fn kept_for_prologue(&self, owner: Rank, stream: StreamId) -> Position {
-        let ends = ledger::users(owner, stream).map(|(rank, name)| self.prologue_end(rank, name));
-        ends.max().unwrap_or(Position::START)
     }
 
     /// Every segment before this position is in the spill file, unless it was dropped.
@@ -130,6 +119,10 @@ impl Ledger for Host {
 
     fn durable(&self, rank: Rank, stream: StreamId) -> Position {
         Position(!self.durable_word(rank, stream).load(SeqCst)).min(self.unrecorded(rank, stream))
+    }
+
+    fn prologue_end(&self, rank: Rank, stream: StreamId) -> Position {
+        Position(self.row(self.rank_part(rank).start, 3)[stream.index()].load(SeqCst))
     }
 
     fn is_recovering(&self, rank: Rank) -> bool {

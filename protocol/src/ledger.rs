@@ -3,6 +3,7 @@
 //! A discarder announces how far it means to go and then reads the needs again. The agent lowers
 //! a dead rank's needs and then reads the announcements. One of the two sees the other.
 
+use crate::ladder::Situation;
 use crate::stream::StreamId;
 use crate::trim::{self, Needs, RecoveryPoint, Retention};
 use crate::{Position, Rank};
@@ -33,6 +34,9 @@ pub trait Ledger {
 
     fn durable(&self, rank: Rank, stream: StreamId) -> Position;
 
+    /// How far the rank had got in a stream when its prologue ended.
+    fn prologue_end(&self, rank: Rank, stream: StreamId) -> Position;
+
     fn is_recovering(&self, rank: Rank) -> bool;
     fn set_recovering(&self, rank: Rank);
 
@@ -61,6 +65,12 @@ pub trait Ledger {
         let given_up = self.given_up(owner, stream);
         let waived = given_up.min(self.floor_for(owner, stream, Retention::Waived));
         self.floor_for(owner, stream, Retention::Protected).max(waived)
+    }
+
+    /// The part of a stream before this belongs to a prologue, and is never discarded.
+    fn kept_for_prologue(&self, owner: Rank, stream: StreamId) -> Position {
+        let ends = users(owner, stream).map(|(rank, name)| self.prologue_end(rank, name));
+        ends.max().unwrap_or(Position::START)
     }
 
     /// Whether the stream may be discarded up to `end`. If so, `announce` has been called.
@@ -110,5 +120,22 @@ pub trait Ledger {
     fn hold_for_start(&self, rank: Rank) -> bool {
         let needs = StreamId::all(self.size()).map(|stream| (stream, Position::START));
         self.hold_for(rank, &RecoveryPoint { needs: needs.collect() })
+    }
+
+    /// Holds the log for the best of a dead rank's recovery points that it still reaches back to.
+    fn hold_for_best(
+        &self,
+        rank: Rank,
+        has_snapshot: bool,
+        checkpoint: Option<RecoveryPoint>,
+        may_start: bool,
+    ) -> Situation {
+        // Each hold replaces the one before it, so a rung is tried only if those above it fail.
+        let snapshot_usable = has_snapshot && self.hold_for_snapshot(rank);
+        let checkpoint_usable =
+            !snapshot_usable && checkpoint.is_some_and(|point| self.hold_for(rank, &point));
+        let start_usable =
+            !snapshot_usable && !checkpoint_usable && may_start && self.hold_for_start(rank);
+        Situation { snapshot_usable, checkpoint_usable, start_usable, ..Situation::default() }
     }
 }

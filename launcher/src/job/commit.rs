@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use std::sync::{Arc, OnceLock};
 use undying_checkpoint::store::{LINE, Line, LineMember, PROLOGUE, Store};
 use undying_log::archive::{self, Run};
 use undying_log::{Host, sealed};
+use undying_protocol::ledger::Ledger;
 use undying_protocol::stream::StreamId;
 use undying_protocol::{Position, Rank};
 
@@ -176,19 +178,10 @@ impl Commit {
                     |record| is_before_cut(record.start),
                 )?;
             }
-            // Messages in transit must be delivered again. Those that were received before their
-            // sender's checkpoint got to them must be recognised when they come again.
             for (peer, receiver) in self.host.ranks().zip(&self.members) {
-                let (written, reader) = (
-                    place.peers[peer.index()].written,
-                    &receiver.checkpoint.place.peers[owner.index()],
-                );
-                let run = Run {
-                    owner,
-                    stream: StreamId::To(peer),
-                    start: written.min(reader.unreceived()),
-                };
-                self.write_range(file, run, written.max(reader.read))?;
+                let theirs = &receiver.checkpoint.place.peers[owner.index()];
+                let Range { start, end } = place.peers[peer.index()].between(theirs);
+                self.write_range(file, Run { owner, stream: StreamId::To(peer), start }, end)?;
             }
         }
         archive::finish(file)

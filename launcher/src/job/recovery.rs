@@ -47,18 +47,16 @@ impl Job {
         self.ring_all();
 
         let life = &self.members[rank.index()].life;
-        // Each hold replaces the one before it, so a rung is tried only if those above it fail.
-        let snapshot_usable = life.snapshot.is_some() && self.host.hold_for_snapshot(rank);
-        let checkpoint = life.checkpoint.as_ref().filter(|_| !snapshot_usable);
-        let checkpoint_usable = checkpoint
-            .is_some_and(|taken| self.host.hold_for(rank, &taken.checkpoint.recovery_point()));
-        let may_start = !(snapshot_usable || checkpoint_usable || life.start_is_unsound);
+        let checkpoint = life.checkpoint.as_ref().map(|taken| taken.checkpoint.recovery_point());
         let situation = Situation {
-            snapshot_usable,
-            checkpoint_usable,
-            start_usable: may_start && self.host.hold_for_start(rank),
             unreplayable: self.host.board(rank).unreplayable.load(SeqCst),
             job_restarts: self.restarts,
+            ..self.host.hold_for_best(
+                rank,
+                life.snapshot.is_some(),
+                checkpoint,
+                !life.start_is_unsound,
+            )
         };
         let announce = |point: &str| {
             death.iter().for_each(|death| say(format!("{death}; restarting it from {point}")))

@@ -1,5 +1,7 @@
 //! Going on from a checkpoint. A new process replays its prologue, and then its endpoint jumps.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::receive::Inbound;
@@ -35,6 +37,13 @@ impl PeerPlace {
     /// Where the first message from the peer starts that is still to be received.
     pub fn unreceived(&self) -> Position {
         self.pending.first().copied().unwrap_or(self.read)
+    }
+
+    /// What a line must hold of the stream to the peer, given the peer's own place for this rank.
+    /// Messages in transit must be delivered again. Those that were received before their sender's
+    /// checkpoint got to them must be recognised when they come again.
+    pub fn between(&self, receiver: &PeerPlace) -> Range<Position> {
+        self.written.min(receiver.unreceived())..self.written.max(receiver.read)
     }
 }
 

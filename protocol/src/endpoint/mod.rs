@@ -165,16 +165,22 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         self.sends
     }
 
+    /// Whether a recovery is over, so that the log need no longer be held for it.
+    pub fn has_caught_up(&self) -> bool {
+        !self.is_replaying() && !self.medium.process_is_replaying() && !self.is_regenerating()
+    }
+
+    fn is_regenerating(&self) -> bool {
+        self.outbound.iter().any(Outbound::is_regenerating)
+    }
+
     pub fn traffic(&self) -> Traffic {
         self.traffic
     }
 
     /// What a copy of this endpoint would need of each stream. `None` until replay has caught up.
     pub fn recovery_point(&mut self) -> Option<RecoveryPoint> {
-        if self.is_replaying()
-            || self.matches.has_unclaimed()
-            || self.outbound.iter().any(Outbound::is_regenerating)
-        {
+        if self.is_replaying() || self.matches.has_unclaimed() || self.is_regenerating() {
             return None;
         }
         let mut needs = vec![

@@ -71,7 +71,7 @@ pub(super) struct Receive<B> {
 #[derive(Clone)]
 enum State {
     Posted(Pattern, Posting),
-    /// An earlier incarnation cancelled it, so it matches nothing.
+    /// Its cancel is stored, so it matches nothing.
     Doomed,
     Arriving(Logged, Flits),
     Done(Completion),
@@ -177,22 +177,25 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     }
 
     /// Cancels a receive unless it has matched. Its completion says which.
+    ///
+    /// Each cancel is also logged as a poll, so that a replay knows it to be decided: one that came
+    /// too late has no fate, and after a line its message may not have come again yet.
     pub fn cancel(&mut self, ticket: Ticket) {
-        match self.receives[ticket.0].state {
-            State::Doomed => {}
-            State::Posted(pattern, posting) => {
-                // A cancel that came too late has no record: its message is in the log.
-                while self.progress() {}
-                if !matches!(self.receives[ticket.0].state, State::Posted(..)) {
-                    return;
-                }
+        if self.outcomes.is_replaying() {
+            self.outcomes.replay(&mut Vec::new());
+        } else {
+            // An earlier incarnation may have matched it, and sent a receipt, without a record.
+            while matches!(self.receives[ticket.0].state, State::Posted(..)) && self.progress() {}
+            if let State::Posted(pattern, posting) = self.receives[ticket.0].state {
                 self.matches.store(posting, Fate::Cancelled);
                 self.posted.remove(ticket.0, pattern);
+                self.receives[ticket.0].state = State::Doomed;
             }
-            State::Arriving(..) | State::Done(_) => return,
+            self.outcomes.store(&[]);
         }
-        self.receives[ticket.0].state =
-            State::Done(Completion { cancelled: true, ..Default::default() });
+        if let state @ State::Doomed = &mut self.receives[ticket.0].state {
+            *state = State::Done(Completion { cancelled: true, ..Default::default() });
+        }
     }
 
     /// The earliest message that a receive with `pattern` would get, if it has arrived.

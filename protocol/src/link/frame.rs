@@ -3,6 +3,9 @@
 //! ```text
 //! | CRC-32 of the rest: u32 | size: u32 | follows: u64 | start: u64 | records: size bytes |
 //! ```
+//!
+//! The top 12 bits of `size` check the other 20. Otherwise a damaged size would leave the receiver
+//! waiting for bytes that never come, with the CRC-32 never looked at.
 
 use super::{LinkError, field};
 use crate::Position;
@@ -14,6 +17,12 @@ pub const MAX_FRAME_BYTES: usize = MAX_BODY + (4 << 10);
 const CRC_BYTES: usize = 4;
 const FIRST_BUFFER_BYTES: usize = 1 << 10;
 const BUFFER_BYTES: usize = 4 * (HEADER_BYTES + MAX_FRAME_BYTES);
+
+const SIZE_BITS: u32 = 20;
+
+fn size_field(size: usize) -> u32 {
+    size as u32 | crc32fast::hash(&(size as u32).to_le_bytes()) << SIZE_BITS
+}
 
 pub type FrameHeader = [u8; HEADER_BYTES];
 
@@ -29,7 +38,7 @@ pub struct Frame<'b> {
 impl<'b> Frame<'b> {
     pub fn header(&self) -> FrameHeader {
         let mut header = [0; HEADER_BYTES];
-        header[4..8].copy_from_slice(&(self.bytes.len() as u32).to_le_bytes());
+        header[4..8].copy_from_slice(&size_field(self.bytes.len()).to_le_bytes());
         header[8..16].copy_from_slice(&self.follows.0.to_le_bytes());
         header[16..].copy_from_slice(&self.start.0.to_le_bytes());
         let mut crc = crc32fast::Hasher::new();
@@ -91,8 +100,9 @@ impl Deframer {
             return Ok(None);
         };
         let fields = &mut &header[CRC_BYTES..];
-        let size = u32::from_le_bytes(field(fields)) as usize;
-        if size == 0 || size > MAX_FRAME_BYTES {
+        let checked = u32::from_le_bytes(field(fields));
+        let size = checked as usize % (1 << SIZE_BITS);
+        if checked != size_field(size) || size == 0 || size > MAX_FRAME_BYTES {
             return Err(LinkError::Damaged);
         }
         let Some(bytes) = rest.get(..size) else { return Ok(None) };
@@ -160,12 +170,12 @@ mod tests {
     }
 
     #[test]
-    fn no_flipped_bit_is_delivered() {
+    fn every_flipped_bit_is_noticed_without_more_bytes() {
         let wire = framed(&[record(13), record(0)].concat());
         for bit in 0..8 * wire.len() {
             let mut damaged = wire.clone();
             damaged[bit / 8] ^= 1 << (bit % 8);
-            assert_eq!(deframe(&damaged, &[5]).unwrap_or_default().len(), 0, "bit {bit}");
+            assert_eq!(deframe(&damaged, &[5]), Err(LinkError::Damaged), "bit {bit}");
         }
     }
 

@@ -166,7 +166,7 @@ impl Session {
             endpoint.is_replaying() && endpoint.is_bound_by_log() && endpoint.medium.in_step,
             Relaxed,
         );
-        if received_all && !endpoint.is_replaying() && !endpoint.medium.process_is_replaying() {
+        if received_all && endpoint.has_caught_up() {
             self.end_recovery(tether);
         }
     }

@@ -1,0 +1,174 @@
+//! Streams in vectors. Unlike the real log they are trimmed to the byte, so that a floor that is
+//! only slightly too high shows at once.
+
+use std::rc::Rc;
+
+use undying_protocol::ledger::Ledger;
+use undying_protocol::link::Inbox;
+use undying_protocol::stream::{Record, StreamId, StreamReader, StreamWriter, WORD_BYTES, Word};
+use undying_protocol::{Position, Rank};
+
+use crate::Count;
+use crate::machine::{Actor, Machine};
+
+/// Stands for the unused end of a segment: the next record does not start where the last ended.
+const GAP: Word = Word::inline(0x7f, 0);
+
+#[derive(Clone, Default)]
+pub struct Stream {
+    pub bytes: Vec<u8>,
+    /// Its receiver has seen this much. The rest may seem to be published later than it was.
+    pub seen: Position,
+    pub trimmed: Position,
+}
+
+impl Stream {
+    pub fn tail(&self) -> Position {
+        Position(self.bytes.len() as u64)
+    }
+
+    fn record(&self, mut start: Position) -> Option<Record> {
+        loop {
+            match Word(u64::from_le_bytes(*self.bytes.get(start.0 as usize..)?.first_chunk()?)) {
+                GAP => start = start.plus(WORD_BYTES),
+                word => return Some(Record { word, start }),
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Reader {
+    machine: Rc<Machine>,
+    owner: Rank,
+    stream: StreamId,
+    /// The rank that waits for these messages, if another process writes them.
+    receiver: Option<Rank>,
+    limit: Position,
+}
+
+impl Reader {
+    pub fn new(machine: &Rc<Machine>, owner: Rank, stream: StreamId) -> Reader {
+        Reader { machine: machine.clone(), owner, stream, receiver: None, limit: Position::END }
+    }
+
+    pub fn for_receiver(self, receiver: Option<Rank>) -> Reader {
+        Reader { receiver, ..self }
+    }
+
+    pub fn up_to(self, limit: Position) -> Reader {
+        Reader { limit, ..self }
+    }
+
+    fn check_is_kept(&self, stream: &Stream, at: Position) {
+        if at < stream.trimmed && at >= self.machine.kept_for_prologue(self.owner, self.stream) {
+            self.machine.violate(format!(
+                "{:?} of rank {} was trimmed to {}, and then read at {at}",
+                self.stream, self.owner, stream.trimmed
+            ));
+        }
+    }
+}
+
+impl StreamReader for Reader {
+    fn record(&mut self, at: Position) -> Option<Record> {
+        let mut streams = self.machine.streams.borrow_mut();
+        let stream = streams.get_mut(&(self.owner, self.stream)).filter(|_| at < self.limit)?;
+        self.check_is_kept(stream, at);
+        let record = stream.record(at).filter(|record| record.start < self.limit)?;
+        if let Some(receiver) = self.receiver.filter(|_| record.start >= stream.seen) {
+            if self.machine.is_rough() {
+                self.machine.ring(Actor::Rank(receiver));
+                return None;
+            }
+            stream.seen = record.end();
+        }
+        Some(record)
+    }
+
+    fn view<T>(&mut self, at: Position, size: usize, mut visit: impl FnMut(&[u8]) -> T) -> T {
+        let streams = self.machine.streams.borrow();
+        let stream = &streams[&(self.owner, self.stream)];
+        self.check_is_kept(stream, at);
+        visit(&stream.bytes[at.0 as usize..][..size])
+    }
+}
+
+#[derive(Clone)]
+pub struct Writer {
+    machine: Rc<Machine>,
+    owner: Rank,
+    stream: StreamId,
+    tail: Position,
+}
+
+impl Writer {
+    pub fn new(machine: &Rc<Machine>, owner: Rank, stream: StreamId) -> Writer {
+        Writer { machine: machine.clone(), owner, stream, tail: Position::START }
+    }
+
+    fn publish(&mut self, word: Word, fill: impl FnOnce(&mut [u8])) {
+        let (machine, was_alive) = (&self.machine, self.machine.is_alive());
+        if !machine.may_write() {
+            machine.count(Count::TornWrites, was_alive.into());
+            let is_payload = matches!(self.stream, StreamId::To(_)) && word.kind() == 0x30;
+            return machine.count(Count::TornMessages, (was_alive && is_payload).into());
+        }
+        let mut streams = machine.streams.borrow_mut();
+        let stream = streams.entry((self.owner, self.stream)).or_insert_with(|| {
+            if let StreamId::To(peer) = self.stream
+                && !machine.share_a_host(self.owner, peer)
+            {
+                machine.board(self.owner).destinations.borrow_mut().push(peer);
+            }
+            Stream::default()
+        });
+        if stream.tail() != self.tail {
+            machine.violate(format!("{:?} of rank {} was overwritten", self.stream, self.owner));
+        }
+        let body = stream.bytes.len() + WORD_BYTES;
+        stream.bytes.extend(word.0.to_le_bytes());
+        stream.bytes.resize(body - WORD_BYTES + word.record_size(), 0);
+        fill(&mut stream.bytes[body..][..word.body_size()]);
+        self.tail = stream.tail();
+        machine.count(Count::LogBytes, word.record_size() as u64);
+    }
+}
+
+impl StreamWriter for Writer {
+    fn tail(&self) -> Position {
+        self.tail
+    }
+
+    fn reopen(&mut self) {
+        let streams = self.machine.streams.borrow();
+        self.tail = streams.get(&(self.owner, self.stream)).map_or(Position::START, Stream::tail);
+    }
+
+    fn append(&mut self, word: Word, fill: impl FnOnce(&mut [u8])) {
+        let is_copy = matches!(self.stream, StreamId::From(_));
+        if !is_copy && self.machine.is_rough() && self.machine.chance(300) {
+            self.publish(GAP, |_| ());
+        }
+        self.publish(word, fill);
+    }
+
+    fn amend(&mut self, word: Word) -> bool {
+        if self.machine.may_write() {
+            let mut streams = self.machine.streams.borrow_mut();
+            let stream = streams.get_mut(&(self.owner, self.stream)).expect("it has a record");
+            stream.bytes[self.tail.0 as usize - WORD_BYTES..]
+                .copy_from_slice(&word.0.to_le_bytes());
+        }
+        true
+    }
+}
+
+impl Inbox for Writer {
+    fn place_at(&mut self, start: Position, _size: usize) -> bool {
+        while self.tail < start && self.machine.is_alive() {
+            self.publish(GAP, |_| ());
+        }
+        self.tail == start
+    }
+}
