@@ -4,6 +4,7 @@
 //! is no moment at which a second kill would find no spare.
 
 use std::fs;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use undying_log::Start;
@@ -35,7 +36,7 @@ pub fn park(tether: &Tether, parent: Incarnation) {
     loop {
         let incarnation = tether.await_orders(|orders| {
             let order = orders.start();
-            if order.incarnation > parent && order.pid != snapshot {
+            if order.incarnation > parent && orders.snapshot.load(SeqCst) != snapshot {
                 // The rank died before it could report this snapshot.
                 process::exit_now(0);
             }

@@ -64,6 +64,8 @@ pub struct Orders {
     /// How many of the rank's questions have been answered, and the marks that came with the last.
     pub answers: AtomicU64,
     marks: [AtomicU64; 3],
+    /// The snapshot that the agent knows of. Any other was never reported, or has been replaced.
+    pub snapshot: AtomicI32,
     /// The serial number of the checkpoint that the rank is to jump to.
     pub checkpoint: AtomicU64,
     /// Set when every rank is through: the stub may now end as the rank did, with `exit_code`.
@@ -148,6 +150,8 @@ pub struct Board {
     pub jumping: AtomicBool,
     /// The log was loaded from a line, which has the rank's determinants but not all its messages.
     pub from_line: AtomicBool,
+    /// Set by the agent: the wrapper runs again only to give the rank's snapshot a new stub.
+    pub stub_wanted: AtomicBool,
     /// The process that stands in for the rank under a wrapper, or 0.
     pub stub: AtomicI32,
     /// The rank is sending itself a signal: if it dies now, nobody killed it.

@@ -31,6 +31,7 @@ mod vdso;
 pub use api::{Place, end_prologue, jump, save_place};
 pub use api::{Saved, claim, enter, has_own_threads, is_replaying, prepare_snapshot};
 pub use api::{rearm_after_fork, start, wake, want_snapshot_after, wtime};
+pub use seat::is_wanted_as_stub;
 pub use thread::Inside;
 
 /// For the preloaded library's replacements of libc functions.

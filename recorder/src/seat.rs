@@ -98,6 +98,12 @@ pub fn note_exec() {
     Table::Execs.own().store(exec_mark(), SeqCst);
 }
 
+/// Whether this process is the rank's program, and is to run none of it.
+pub fn is_wanted_as_stub() -> bool {
+    let board = job::tether().board();
+    board.stub_wanted.load(SeqCst) && board.journal_key.load(SeqCst) == command_key()
+}
+
 /// Starts recording or replaying on this thread. Only the first call does anything.
 pub fn start() {
     start_unless(|seat| seat != Seat::Open);
@@ -120,6 +126,9 @@ fn start_unless(is_too_late: impl FnOnce(Seat) -> bool) {
     else {
         return;
     };
+    if is_wanted_as_stub() {
+        return;
+    }
     let board = tether.board();
     let mut journal = Journal::private();
     match board.journal_key.load(SeqCst) {

@@ -63,6 +63,26 @@ fn under_env(transport: Transport) {
 }
 
 #[test]
+fn a_rank_keeps_its_snapshot_when_its_wrapper_or_stub_is_killed() {
+    let wrapper = source("wrapper.sh");
+    // So little memory makes every rank take snapshots, and trim its log, at once.
+    let run = rounds::paced_under(Transport::SharedMemory, &[wrapper.as_ref()]);
+    let job = rounds::start_busy(&run.options(["--log-memory", "256KiB"]));
+    job.wait_for_stdout(&format!("rank 1 round {} ", rounds::ROUNDS / 3 - 5));
+    let bystander = job.find(2, rounds::binary());
+    for (kills, layer) in [(1, wrapper.as_os_str()), (2, "undying-stub".as_ref())] {
+        job.find(1, "undying-snap");
+        job.find(1, layer).kill();
+        job.wait_for_stderr("rank 1 recovered", kills);
+    }
+    assert_eq!(job.find(2, rounds::binary()), bystander);
+    let outcome = job.succeed();
+    assert_eq!(outcome.stderr.matches("from its snapshot").count(), 2, "{outcome}");
+    rounds::assert_fault_free(&outcome);
+    assert_each_wrapper_ran_once(&outcome);
+}
+
+#[test]
 fn a_wrapper_outlives_its_daemon_and_two_kills_of_its_program() {
     let run = rounds::paced_under(Transport::SharedMemory, &[source("wrapper.sh").as_ref()]);
     let faults = ["daemon:1@msg:50", "rank:1@msg:100", "rank:1@msg:20"];

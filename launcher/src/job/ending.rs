@@ -139,9 +139,12 @@ impl Job {
     }
 
     pub(super) fn conclude(&mut self, outcome: Result<u8, Error>) -> Result<u8, Error> {
+        let outcome = outcome.and_then(|code| self.flush_output(code == 0).map(|()| code));
         self.close_job_dir(matches!(outcome, Ok(0)));
-        let code = match outcome.and_then(|code| self.flush_output(code == 0).map(|()| code)) {
+        let code = match outcome {
             Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::BrokenPipe => {
+                // Whoever closed the pipe had seen enough.
+                self.job_dir.keep = self.host.settings.record || !self.lines.committed.is_empty();
                 return Ok(BROKEN_PIPE);
             }
             other => other?,

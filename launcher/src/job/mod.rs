@@ -97,6 +97,8 @@ struct Wrapper {
 struct Life {
     phase: Phase,
     wrapper: Option<Wrapper>,
+    /// It had a wrapper, and the one that replaces it has not started the program yet.
+    lacks_stub: bool,
     snapshot: Option<Snapshot>,
     checkpoint: Option<Arc<Taken>>,
     /// That checkpoint is in no line yet.

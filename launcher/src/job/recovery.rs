@@ -38,13 +38,15 @@ impl Job {
     /// Brings back a rank whose program is not running. `death` is what to tell the user.
     pub(super) fn recover(&mut self, rank: Rank, death: Option<String>) -> Result<(), Error> {
         let life = self.life(rank);
-        life.failed_at = death.is_some().then(Instant::now);
+        life.failed_at = death.is_some().then(Instant::now).or(life.failed_at);
         (life.phase, life.finalized) = (Phase::Running, false);
         if life.wrapper.is_none() && (life.rejoining || life.joined_at.is_none()) {
             // It may have been a wrapper, whose program is still on its way to `MPI_Init`.
             self.kill_processes_of(rank)?;
         }
         self.ring_all();
+        self.life(rank).snapshot.take_if(|snapshot| !process::is_alive(snapshot.pid));
+        self.host.board(rank).stub_wanted.store(false, SeqCst);
 
         let life = &self.members[rank.index()].life;
         let checkpoint = life.checkpoint.as_ref().map(|taken| taken.checkpoint.recovery_point());
@@ -71,8 +73,16 @@ impl Job {
                     "its snapshot of {} ago",
                     words::duration(snapshot.taken.elapsed())
                 ));
-                self.seek_streams(rank, marks)?;
-                self.order_start(rank, pid);
+                let life = self.life(rank);
+                // Without a wrapper its later commands would never run, so that comes first.
+                let lacks_stub = life.lacks_stub;
+                life.rejoining = lacks_stub;
+                self.seek_streams(rank, if lacks_stub { Marks::default() } else { marks })?;
+                if lacks_stub {
+                    self.host.board(rank).stub_wanted.store(true, SeqCst);
+                    self.host.board(rank).set_seat(Seat::Open);
+                }
+                self.order_start(rank, if lacks_stub { 0 } else { pid });
             }
             Rung::Checkpoint => {
                 let taken = self.life(rank).checkpoint.as_ref().expect("it is usable");
@@ -124,13 +134,33 @@ impl Job {
 
     /// Starts the user's command again, wrapper and all.
     pub(super) fn recover_with_wrapper(&mut self, rank: Rank, death: String) -> Result<(), Error> {
+        if self.snapshot_is_tied_to_wrapper(rank) {
+            self.discard_snapshot(rank);
+        }
         self.kill_processes_of(rank)?;
         let life = self.life(rank);
-        (life.wrapper, life.snapshot) = (None, None);
+        (life.wrapper, life.lacks_stub) = (None, true);
         self.recover(rank, Some(death))
     }
 
-    /// Every process of the rank but its daemon. Some may have outlived an earlier daemon.
+    /// Whether the snapshot's standard streams lead through the wrapper, as in `prog | tee`.
+    fn snapshot_is_tied_to_wrapper(&self, rank: Rank) -> bool {
+        let Some(snapshot) = &self.members[rank.index()].life.snapshot else { return false };
+        let target = |pid: i32, descriptor: i32| {
+            std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()
+        };
+        let streams = &self.host.orders(rank).standard_streams;
+        let ours: Vec<_> = streams
+            .iter()
+            .filter_map(|pipe| target(process::real_pid(), pipe.load(SeqCst)))
+            .collect();
+        // Only a file's link is a path; a pipe's or a socket's is a label.
+        (0..3)
+            .filter_map(|stream| target(snapshot.pid, stream))
+            .any(|link| link.is_relative() && !ours.contains(&link))
+    }
+
+    /// Every process of the rank but its daemon and its snapshot. Some may have outlived an earlier daemon.
     fn processes_of(&self, rank: Rank) -> Vec<i32> {
         let daemon = self.members[rank.index()].daemon.pid;
         let mark = format!("{VARIABLE}={}", self.address(rank));
@@ -143,7 +173,12 @@ impl Job {
             .into_iter()
             .filter(|pid| !is_daemon(pid) && is_marked(pid));
         let roots = process::children(daemon).into_iter().chain(orphans);
-        roots.flat_map(process::tree).filter(|&pid| process::is_alive(pid)).collect()
+        let snapshot =
+            self.members[rank.index()].life.snapshot.as_ref().map(|snapshot| snapshot.pid);
+        roots
+            .flat_map(process::tree)
+            .filter(|&pid| Some(pid) != snapshot && process::is_alive(pid))
+            .collect()
     }
 
     pub(super) fn kill_processes_of(&mut self, rank: Rank) -> Result<(), Error> {

@@ -69,8 +69,13 @@ impl Job {
                     setup::watch(&self.poll, watch.as_raw_fd(), LOOK).during("watch a stub")?;
                 }
                 let root = Some(self.host.board(rank).started().pid);
-                self.life(rank).wrapper = Some(Wrapper { root, stub: pid, _watch: watch });
+                let life = self.life(rank);
+                (life.wrapper, life.lacks_stub) =
+                    (Some(Wrapper { root, stub: pid, _watch: watch }), false);
                 self.answer(rank, marks);
+                if self.host.board(rank).stub_wanted.swap(false, SeqCst) {
+                    self.recover(rank, None)?;
+                }
             }
             Report::StartAfresh => {
                 self.life(rank).joined_at.get_or_insert(marks);
@@ -120,6 +125,7 @@ impl Job {
             Report::Parked { pid } => {
                 let new = Some(Snapshot { pid, marks, taken: Instant::now() });
                 self.discard_snapshot(rank);
+                self.host.orders(rank).snapshot.store(pid, SeqCst);
                 self.record(|chronicle| chronicle.snapshot_taken(rank));
                 let unreplayable = self.host.board(rank).unreplayable.load(SeqCst);
                 let life = self.life(rank);

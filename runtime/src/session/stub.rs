@@ -52,11 +52,23 @@ fn is_wrapped(tether: &Tether) -> bool {
     tether.orders().start().pid == 0 && (is_redirected(1) || is_redirected(2))
 }
 
-pub(super) fn note_origin(tether: &Tether) {
+/// Does not return if a snapshot is to be the rank, and only needs this process as its stub.
+pub(super) fn note_origin(tether: &'static Tether) {
     if tether.board().seat() == Seat::Open && is_wrapped(tether) {
         let directory = fs::read_link("/proc/self/cwd").ok();
-        ORIGIN.get_or_init(|| Origin { directory, descriptors: open_descriptors() });
+        let origin = ORIGIN.get_or_init(|| Origin { directory, descriptors: open_descriptors() });
+        if undying_recorder::is_wanted_as_stub() && tether.board().take_seat() {
+            announce(tether);
+            serve(tether, origin);
+        }
     }
+}
+
+fn announce(tether: &Tether) {
+    let stub = process::real_pid();
+    tether.board().stub.store(stub, SeqCst);
+    let _ = process::adopt_orphans();
+    tether.ask(Report::Stub { pid: stub });
 }
 
 /// Returns in the process that is to be the rank.
@@ -64,10 +76,7 @@ pub(super) fn leave_behind_if_wrapped(tether: &'static Tether) {
     let Some(origin) = ORIGIN.get().filter(|_| tether.board().stub.load(SeqCst) == 0) else {
         return;
     };
-    let stub = process::real_pid();
-    tether.board().stub.store(stub, SeqCst);
-    let _ = process::adopt_orphans();
-    tether.ask(Report::Stub { pid: stub });
+    announce(tether);
     // A fork would lose the program's threads. Then the rank is started afresh, and replays.
     let forked = (!undying_recorder::has_own_threads()).then(undying_checkpoint::fork_detached);
     match forked {
