@@ -3,10 +3,11 @@
 
 use std::time::Duration;
 
-/// A kill of a small rank loses at most this much, whatever the snapshots cost.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1250);
+/// A kill of a small rank loses at most this much, whatever the snapshots cost.
+const LONGEST_SMALL_INTERVAL: Duration = Duration::from_millis(1600);
 const SMALL_RANK_BYTES: u64 = 128 << 20;
-/// Larger ranks run this many times as long as their snapshots take.
+/// Otherwise ranks run this many times as long as their snapshots take.
 const TIME_PER_COST: u32 = 100;
 /// Not even a full log makes a rank spend more than one part in this many on snapshots.
 const GAP_PER_COST: u32 = 5;
@@ -42,7 +43,9 @@ pub fn schedule(cost: Cost, log_memory: u64) -> Schedule {
     let total = cost.pause
         + Duration::from_secs_f64(cost.rewritten_bytes as f64 * SECONDS_PER_REWRITTEN_BYTE);
     let interval = match cost.private_bytes {
-        ..=SMALL_RANK_BYTES => SHORTEST_INTERVAL,
+        ..=SMALL_RANK_BYTES => {
+            (total * TIME_PER_COST).clamp(SHORTEST_INTERVAL, LONGEST_SMALL_INTERVAL)
+        }
         _ => SHORTEST_INTERVAL.max(total * TIME_PER_COST),
     };
     let lap = (total.as_secs_f64() * LAP_BYTES_PER_SECOND) as u64;
@@ -64,7 +67,8 @@ mod tests {
 
     #[test]
     fn a_small_rank_loses_little_time() {
-        assert_eq!(schedule(rewriting(100 << 20), 1 << 30).interval, SHORTEST_INTERVAL);
+        assert_eq!(schedule(rewriting(1 << 20), 1 << 30).interval, SHORTEST_INTERVAL);
+        assert_eq!(schedule(rewriting(100 << 20), 1 << 30).interval, LONGEST_SMALL_INTERVAL);
     }
 
     #[test]

@@ -48,8 +48,8 @@ pub fn main(options: &Options) -> Result<()> {
         match case {
             Case::Stall => stall(),
             Case::Wake => wake(),
-            Case::CostSmall => cost("1", 1500, 5),
-            Case::CostLarge => cost("5.5", 40, 1),
+            Case::CostSmall => cost("1.7", 300, 5),
+            Case::CostLarge => cost("5.8", 36, 1),
             Case::Volume => volume(),
             Case::Flat => flat(),
         }
