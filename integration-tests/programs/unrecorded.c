@@ -6,10 +6,12 @@
  *   send     sends the processor's time-stamp counter, and checks that all ranks agree on it
  *   write    writes that counter to a file
  *   thread   appends to a file from a second thread
- *   map      counts the rounds in a shared mapping of a file */
+ *   map      counts the rounds in a shared mapping of a file
+ *   pipe     passes its state through a named pipe */
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <x86intrin.h>
 
 #include "paced.h"
@@ -47,6 +49,12 @@ static void count_in_mapping(void) {
     CHECK(munmap(count, 1) == 0 && close(fd) == 0);
 }
 
+static void pass_through_pipe(void) {
+    CHECK(mkfifo("pipe", 0600) == 0);
+    int fd = open("pipe", O_RDWR);
+    CHECK(write(fd, &state, 8) == 8 && read(fd, &state, 8) == 8 && !close(fd) && !unlink("pipe"));
+}
+
 int main(int argc, char **argv) {
     join();
     while (next_round()) {
@@ -57,6 +65,7 @@ int main(int argc, char **argv) {
         if (rank == 1 && !strcmp(argv[1], "write")) write_counter();
         if (rank == 1 && !strcmp(argv[1], "thread")) append_from_thread();
         if (rank == 1 && !strcmp(argv[1], "map")) count_in_mapping();
+        if (rank == 1 && !strcmp(argv[1], "pipe")) pass_through_pipe();
         MPI_Barrier(MPI_COMM_WORLD);
     }
     MPI_Finalize();

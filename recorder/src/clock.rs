@@ -22,6 +22,9 @@ const OTHER: usize = CLOCKS - 1;
 /// What is added to each real clock.
 static OFFSETS: [AtomicI64; CLOCKS] = [const { AtomicI64::new(0) }; CLOCKS];
 
+/// How far the journalled thread's last reading of each clock was behind the real one.
+static LAGS: [AtomicI64; CLOCKS] = [const { AtomicI64::new(0) }; CLOCKS];
+
 /// Nanoseconds, or a negative `errno`.
 #[inline]
 fn real(clock: clockid_t) -> i64 {
@@ -105,6 +108,7 @@ pub fn read_for_program(clock: clockid_t) -> i64 {
     let offset =
         || if clock == libc::CLOCK_THREAD_CPUTIME_ID { 0 } else { OFFSETS[slot].load(Relaxed) };
     state::with(|recorder| recorder.read_clock(clock, slot, real))
+        .inspect(|now| LAGS[slot].store(real - now, Relaxed))
         .unwrap_or_else(|| real + offset())
 }
 
@@ -131,6 +135,38 @@ pub fn answer(ClockRead { clock, unit, into }: ClockRead) -> i64 {
         ClockUnit::Seconds => return now / NANOSECONDS,
     }
     0
+}
+
+/// Room for the moment that a call waits until, on the real clock. The program worked it out from a
+/// reading that may be long past, or from before the machine restarted.
+#[derive(Default)]
+pub struct Deadline([i64; 2]);
+
+impl Deadline {
+    /// If need be, points `call` at `self`, which must then stay where it is.
+    pub fn substitute(&mut self, call: &mut Call) {
+        let Some((index, clock)) = cpu::deadline_argument(call) else { return };
+        let slot = (clock as usize).min(OTHER);
+        let is_journalled = cpu::thread_state().is_journalled.get();
+        let lag =
+            if is_journalled { LAGS[slot].load(Relaxed) } else { -OFFSETS[slot].load(Relaxed) };
+        // SAFETY: the program lends this memory to the kernel for the length of the call.
+        let given = unsafe { Span::new(call.arguments[index], size_of::<libc::timespec>()) };
+        if lag != 0
+            && slot != OTHER
+            && !given.is_empty()
+            && (0..NANOSECONDS).contains(&given.long(1))
+        {
+            let moment = given
+                .long(0)
+                .saturating_mul(NANOSECONDS)
+                .saturating_add(given.long(1))
+                .saturating_add(lag)
+                .max(0);
+            self.0 = [moment / NANOSECONDS, moment % NANOSECONDS];
+            call.arguments[index] = self.0.as_ptr() as usize;
+        }
+    }
 }
 
 /// A count that goes on from where the last incarnation's stopped.

@@ -100,6 +100,10 @@ fn handle(frame: &mut Frame) {
     let mut wait_mask = WaitMask::default();
     wait_mask.substitute(&mut call);
     let is_recording = seat::mode() == Mode::Recording;
+    let mut deadline = clock::Deadline::default();
+    if is_recording {
+        deadline.substitute(&mut call);
+    }
     let _real_path = is_recording.then(|| identity::translate(&mut call, request.path()));
 
     let step = match request {
@@ -162,7 +166,13 @@ fn route(call: &mut Call, request: Request) -> Step {
         Request::Clock(read) => return Step::Return(clock::answer(read)),
         Request::Refused(errno) => return Step::Return(-i64::from(errno)),
         Request::Thread => return Step::StartThread,
-        Request::Unobservable(what) => files::lose_sight(what),
+        Request::Unobservable(what) => {
+            let result = call.execute();
+            if result >= 0 {
+                files::lose_sight(what);
+            }
+            return Step::Return(result);
+        }
         Request::Unforkable(reason) => snapshot::rule_out(reason),
         Request::SharedMemory => children::note_shared_memory(),
         _ => {}

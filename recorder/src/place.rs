@@ -22,6 +22,9 @@ struct Place {
 impl Recorder {
     /// Refuses if the process has something that no other process could be given.
     pub fn check_alone(&mut self) -> Result<(), &'static CStr> {
+        if files::has_lost_sight() {
+            return Err(c"its changes to files cannot be seen");
+        }
         if self.children.any_alive() {
             return Err(c"it has a child process");
         }
@@ -33,6 +36,9 @@ impl Recorder {
             return Err(c"it is still being replayed");
         }
         self.check_alone()?;
+        if files::has_writable_mapping() {
+            return Err(c"it has a writable shared mapping of a file");
+        }
         let place = Place {
             clocks: self.journal.readings(),
             usage: self.usage.clone(),

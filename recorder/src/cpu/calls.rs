@@ -26,6 +26,18 @@ pub fn mask_argument(call: &Call) -> Option<(usize, bool)> {
     }
 }
 
+/// The argument that points to a moment to wait until, and the clock that it is on.
+pub fn deadline_argument(call: &Call) -> Option<(usize, clockid_t)> {
+    match call.number {
+        SYS_clock_nanosleep if call.int(1) & TIMER_ABSTIME != 0 => Some((2, call.int(0))),
+        SYS_futex if call.int(1) & FUTEX_CMD_MASK == FUTEX_WAIT_BITSET => Some((
+            3,
+            if call.int(1) & FUTEX_CLOCK_REALTIME != 0 { CLOCK_REALTIME } else { CLOCK_MONOTONIC },
+        )),
+        _ => None,
+    }
+}
+
 /// The arguments that name a process or a thread.
 pub fn pid_arguments(call: &Call) -> &'static [usize] {
     match (call.number, call.arguments[0] as u32) {

@@ -21,6 +21,7 @@ use crate::{identity, journal, lock, seat};
 
 const MAX_SYMBOLIC_LINKS: usize = 8;
 
+static HAS_LOST_SIGHT: AtomicBool = AtomicBool::new(false);
 static HAS_CHANGED_ANY: AtomicBool = AtomicBool::new(false);
 /// What this process wrote before it was known to be the rank.
 static WRITTEN_EARLY: Mutex<Vec<FileId>> = Mutex::new(Vec::new());
@@ -58,8 +59,13 @@ pub fn spoil(reason: &str) {
 
 /// Files may change unseen from now on, so neither a replay nor a rollback would be right.
 pub fn lose_sight(culprit: &str) {
+    HAS_LOST_SIGHT.store(true, Relaxed);
     spoil(&format!("a rank used {culprit}, so its changes to files are unknown"));
     job::forbid_replay(format_args!("its use of {culprit}"));
+}
+
+pub fn has_lost_sight() -> bool {
+    HAS_LOST_SIGHT.load(Relaxed)
 }
 
 pub fn note_missed(excerpt: &Excerpt) {

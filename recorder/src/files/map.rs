@@ -21,6 +21,25 @@ const DESCRIPTOR: usize = 4;
 /// Libraries map these to hold no results: POSIX semaphores, and the mark of LLVM's OpenMP runtime.
 const HARMLESS: [&str; 2] = ["/dev/shm/sem.", "/__KMP_REGISTERED_LIB_"];
 
+fn is_harmless(path: &str) -> bool {
+    HARMLESS.iter().any(|part| path.contains(part))
+}
+
+/// Whether the process can change a file that has a name by storing to memory.
+pub fn has_writable_mapping() -> bool {
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    let maps = String::from_utf8_lossy(&maps);
+    let mut paths = maps
+        .lines()
+        .filter(|line| line.contains(" rw-s "))
+        .filter_map(|line| Some(&line[line.find('/')?..]));
+    paths.any(|path| {
+        !is_harmless(path)
+            && Facts::at(path.as_ref())
+                .is_ok_and(|facts| facts.is_some_and(|facts| facts.is_regular()))
+    })
+}
+
 /// Whether a shared mapping of `fd` can change the file, now or after an `mprotect`.
 pub fn is_writable(fd: RawFd) -> bool {
     rustix::fs::fcntl_getfl(borrow(fd)).is_ok_and(|flags| flags.contains(OFlags::RDWR))
@@ -35,7 +54,7 @@ impl Recorder {
         if writes {
             children::note_shared_memory();
         }
-        if HARMLESS.iter().any(|part| name.to_string().contains(part)) {
+        if is_harmless(&name.to_string()) {
             return Some(None);
         }
 

@@ -25,7 +25,8 @@ use std::path::Path;
 
 use rustix::fs::SeekFrom;
 
-pub use keep::{has_changed_any, lose_sight, note_child, publish_written, spoil};
+pub use keep::{has_changed_any, has_lost_sight, lose_sight, note_child, publish_written, spoil};
+pub use map::has_writable_mapping;
 pub use pipes::refill_pipe;
 pub use place::Place;
 pub use table::{Files, Inherited, all_offsets, inherited};

@@ -36,6 +36,7 @@ enum Opened {
     /// Another descriptor's pipe or redirection, reached through `/dev/stdout` or the like.
     SameAs(RawFd),
     Found(Found),
+    NamedPipe,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -162,8 +163,8 @@ impl Files {
                 permissions: facts.permissions,
             }),
             FileType::Fifo => {
-                job::forbid_replay(format_args!("its use of the named pipe {}", path.display()));
-                Opened::Untracked
+                job::forbid_replay("its use of a named pipe");
+                Opened::NamedPipe
             }
             _ => Opened::Untracked,
         }
@@ -173,6 +174,7 @@ impl Files {
         let name = || open.path.name.to_bytes().to_vec();
         let (kind, id, path) = match opened {
             Opened::Kernels => (Kind::Volatile, FileId(0), name()),
+            Opened::NamedPipe => (Kind::NamedPipe, FileId(0), name()),
             Opened::Found(found) => {
                 (if found.is_regular { Kind::File } else { Kind::Volatile }, found.id, found.path)
             }
@@ -193,6 +195,7 @@ impl Files {
 
         let (file, hold) = match opened {
             Opened::Found(found) => self.find(found, flags),
+            Opened::NamedPipe => return Err(result_of(rustix::io::Errno::PIPE)),
             Opened::SameAs(other) => (reopen(&descriptor_path(borrow(*other)), flags), Hold::Real),
             _ => match open.repeat(call) {
                 fd if fd >= 0 => return Ok((fd as RawFd, Hold::Real)),

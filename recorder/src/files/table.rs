@@ -33,6 +33,8 @@ pub enum Kind {
     Foreign(Rc<Foreign>),
     /// One end of a pipe or socket pair that the program made.
     Own(Rc<Channel>),
+    /// Whoever is at its other end sees the rank die.
+    NamedPipe,
 }
 
 /// What a descriptor refers to, given that its file may have gone by the time that its `open` is replayed.
@@ -123,6 +125,7 @@ impl OpenFile {
             _ if self.hold.get() != Hold::Real => Mark::Shadow,
             Kind::File | Kind::Redirect => Mark::Regular,
             Kind::Foreign(_) => Mark::MainOnly,
+            Kind::NamedPipe => Mark::NamedPipe,
             Kind::Own(channel) if Channel::leads_to_child(channel) => Mark::MainOnly,
             Kind::Volatile | Kind::Output | Kind::Input | Kind::Own(_) => Mark::Free,
         }
@@ -141,6 +144,7 @@ pub enum Mark {
     Shadow,
     /// Its traffic is counted or logged, which another thread's would upset.
     MainOnly,
+    NamedPipe,
 }
 
 static MARKS: [AtomicU8; 1 << 20] = [const { AtomicU8::new(0) }; 1 << 20];
@@ -148,7 +152,7 @@ static MARKS: [AtomicU8; 1 << 20] = [const { AtomicU8::new(0) }; 1 << 20];
 impl Mark {
     pub fn of(fd: RawFd) -> Mark {
         let mark = MARKS.get(fd as usize).map_or(0, |mark| mark.load(Relaxed));
-        [Mark::Untracked, Mark::Free, Mark::Regular, Mark::Shadow, Mark::MainOnly]
+        [Mark::Untracked, Mark::Free, Mark::Regular, Mark::Shadow, Mark::MainOnly, Mark::NamedPipe]
             [usize::from(mark)]
     }
 
@@ -351,6 +355,9 @@ impl Files {
     pub fn check_forkable(&self) -> Result<(), &'static CStr> {
         let has_unread = |fd| rustix::io::ioctl_fionread(borrow(fd)).is_ok_and(|bytes| bytes > 0);
         for (fd, file) in self.iter() {
+            if matches!(file.kind, Kind::NamedPipe) {
+                return Err(c"it has a named pipe open");
+            }
             if file.hold.get() != Hold::Real {
                 return Err(c"a file that it has open is gone");
             }

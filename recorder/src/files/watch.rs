@@ -62,6 +62,10 @@ pub fn watch(call: &mut Call, request: Request) -> Option<i64> {
 fn shared_file(fd: RawFd) -> Option<Facts> {
     match Mark::of(fd) {
         Mark::Free => None,
+        Mark::NamedPipe => {
+            job::forbid_replay("its use of a named pipe");
+            None
+        }
         Mark::MainOnly => {
             job::forbid_replay(
                 "the use of a pipe to another process by a thread other than the main one",

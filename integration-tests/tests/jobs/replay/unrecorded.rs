@@ -53,6 +53,11 @@ fn a_writable_shared_mapping() {
 }
 
 #[test]
+fn a_named_pipe() {
+    ends_right_after_a_kill(run("pipe")).assert_says(&["cannot be replayed", "named pipe"]);
+}
+
+#[test]
 fn the_other_ranks_are_still_replayed() {
     let outcome = run("send").kill("rank:2@msg:25").succeed();
     assert_only_restarted(&outcome, &[2]);
