@@ -271,7 +271,11 @@ fn what_cannot_be_resumed_is_refused_and_left_as_it_is() {
 fn a_changed_input_stops_the_resume_and_keeps_the_checkpoints() {
     let first = stopped(run());
     fs::write(first.path("seed"), "18\n").unwrap();
-    assert_refused(resume(&first.path("job")), &["diverged", "inputs changed"]);
+    let refused = resume(&first.path("job")).finish();
+    refused.assert_exit(1);
+    refused.assert_says(&["diverged", "inputs changed"]);
+    // The other ranks may meanwhile have replayed some of what the line holds.
+    assert!(lines_of(&refused, 0).is_empty(), "{refused}");
     fs::write(first.path("seed"), "17\n").unwrap();
     assert_continues(&[&first, &resume(&first.path("job")).succeed()], &CLEAN);
 }
