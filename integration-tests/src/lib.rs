@@ -24,7 +24,9 @@ mod usage;
 pub use job::Job;
 pub use outcome::Outcome;
 pub use processes::Process;
-pub use programs::{installed, lammps, program, program_built_by, python, root, source, undying};
+pub use programs::{
+    installed, lammps, program, program_built_by, python, root, rust_example, source, undying,
+};
 pub use run::{Run, Transport};
 pub use rustix::process::Signal;
 pub use stepper::Stepper;

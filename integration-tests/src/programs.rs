@@ -37,6 +37,17 @@ pub fn undying() -> &'static Path {
     &BINARY
 }
 
+/// Builds a program of `examples/examples/`.
+pub fn rust_example(name: &str) -> PathBuf {
+    let mut build = Command::new(env!("CARGO"));
+    // With the binary's package the features are those that are built already.
+    build
+        .args(["build", "-p", "undying", "-p", "undying-examples", "--example", name])
+        .current_dir(root());
+    succeed(build.args((!cfg!(debug_assertions)).then_some("--release")));
+    profile_dir().join("examples").join(name)
+}
+
 /// A file in `programs/`, such as a script or an input.
 pub fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(name)

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use undying_integration_tests::{
-    Job, Outcome, Run, Signal, Transport, on_both_transports, program, undying,
+    Job, Outcome, Run, Signal, Transport, on_both_transports, program, rust_example, undying,
 };
 
 const RANKS: u32 = 3;
@@ -155,6 +155,16 @@ fn checkpoints_let_the_log_be_trimmed_around_the_prologue() {
     assert_eq!(outcome.restarted_ranks(), [2], "{outcome}");
     outcome.assert_says(&["rank 2", "from its checkpoint"]);
     outcome.assert_same_lines_by_rank(&large().succeed(), RANKS);
+}
+
+#[test]
+fn a_rust_program_keeps_serde_values() {
+    let run = Run::new(RANKS, rust_example("relay")).arg("1000").env("UNDYING_SNAPSHOTS", "off");
+    let killed = run.clone().kill("rank:1@msg:450").kill("rank:0@msg:777").succeed();
+    killed.assert_says(&["rank 1", "from its checkpoint 4"]);
+    killed.assert_says(&["rank 0", "from its checkpoint 7"]);
+    assert_eq!(killed.stdout.lines().count(), RANKS as usize);
+    killed.assert_same_lines(&run.succeed());
 }
 
 #[test]

@@ -49,3 +49,10 @@ pub unsafe extern "C" fn pthread_create(
         result
     }
 }
+
+/// Locks pages only as they are touched. Otherwise the kernel would fill every hole in the log.
+#[unsafe(no_mangle)]
+pub extern "C" fn mlockall(flags: c_int) -> c_int {
+    // SAFETY: the call takes an integer, and changes no memory's contents.
+    unsafe { libc::syscall(libc::SYS_mlockall, flags | libc::MCL_ONFAULT) as c_int }
+}
