@@ -282,7 +282,10 @@ fn wait_for_child(call: &Call, mut wait: Wait) -> (i64, Option<i32>) {
 /// A wrapper whose stub was killed is about to be restarted. Its later commands must not run.
 fn outlive_no_stub(reaped: i32) {
     let tether = job::tether();
-    if reaped == tether.board().stub.load(SeqCst) && !tether.orders().released.load(Acquire) {
+    let is_awaited =
+        reaped == tether.board().stub.load(SeqCst) && !tether.orders().released.load(Acquire);
+    // A tracer, or a shell with job control, also hears of a stub that has only stopped.
+    if is_awaited && !undying_os::process::is_alive(reaped) {
         tether.await_orders(|_| None::<()>);
     }
 }

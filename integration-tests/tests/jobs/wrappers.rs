@@ -83,6 +83,15 @@ fn a_rank_keeps_its_snapshot_when_its_wrapper_or_stub_is_killed() {
 }
 
 #[test]
+fn a_tracer_is_a_wrapper_like_any_other() {
+    let tracer = ["strace", "-f", "-e", "trace=none", "-o", "/dev/null"].map(OsStr::new);
+    let outcome =
+        rounds::paced_under(Transport::SharedMemory, &tracer).kill("rank:1@msg:100").succeed();
+    rounds::assert_fault_free(&outcome);
+    assert_eq!(outcome.restarted_ranks(), [1], "{outcome}");
+}
+
+#[test]
 fn a_wrapper_outlives_its_daemon_and_two_kills_of_its_program() {
     let run = rounds::paced_under(Transport::SharedMemory, &[source("wrapper.sh").as_ref()]);
     let faults = ["daemon:1@msg:50", "rank:1@msg:100", "rank:1@msg:20"];
