@@ -4,12 +4,12 @@
 //! then looks at the bell. A fence on each side makes at least one of them see the other.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
 
-use rustix::thread::futex;
+use crate::sync::{self, AtomicU32, fence};
 
 /// Odd while someone may sleep on it. It only grows, so that no sleeper misses a ring.
+#[derive(Default)]
 #[repr(transparent)]
 pub struct Bell(AtomicU32);
 
@@ -25,8 +25,7 @@ impl Bell {
 
     /// Returns when the bell has rung since it was armed, on a signal, or after `limit`.
     pub fn sleep(&self, armed: Armed, limit: Option<Duration>) {
-        let limit = limit.and_then(|limit| futex::Timespec::try_from(limit).ok());
-        let _ = futex::wait(&self.0, futex::Flags::empty(), armed.0, limit.as_ref());
+        sync::wait(&self.0, armed.0, limit);
     }
 
     /// Disarms the bell. True if it was armed, and so the caller must wake its sleeper.
@@ -52,6 +51,6 @@ impl Bell {
     }
 
     fn wake(&self) {
-        let _ = futex::wake(&self.0, futex::Flags::empty(), i32::MAX as u32);
+        sync::wake_all(&self.0);
     }
 }

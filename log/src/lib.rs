@@ -14,9 +14,13 @@ mod kept;
 mod layout;
 mod notebook;
 mod pool;
+mod publication;
 mod reader;
 pub mod sealed;
 mod spill;
+mod sync;
+#[cfg(test)]
+mod tests;
 mod throttle;
 mod volume;
 mod writer;

@@ -4,8 +4,8 @@
 //! mapped always comes first. No wait here is for another rank: each is bounded.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::mm::Advice;
@@ -15,7 +15,7 @@ use undying_protocol::stream::StreamId;
 
 use crate::throttle::{PAUSE, Throttle};
 use crate::volume::{Segment, Volume, start_of};
-use crate::{Host, Role, SEGMENT_BYTES, VolumeId};
+use crate::{Host, Role, SEGMENT_BYTES, VolumeId, publication};
 
 const PAUSES_FOR_SPILL: u32 = 100;
 /// A volume may always have this many segments that it could spill, whatever the budget.
@@ -78,13 +78,8 @@ impl Pool {
         let slot = self.take_slot(segment);
         fail_point::reach("segment-taken");
         let (entry, address) = (&volume.directory()[slot], volume.slot_address(slot));
-        entry.store(0, Relaxed);
-        // A reader that sees any of the new contents must also see that the entry has changed.
-        fence(SeqCst);
         // SAFETY: the slot is aligned and within this process's writable part.
-        unsafe { AtomicU64::from_ptr(address.cast()) }.store(0, Relaxed);
-        fail_point::reach("segment-cleared");
-        entry.store(segment.0, Release);
+        publication::reuse(entry, unsafe { AtomicU64::from_ptr(address.cast()) }, segment.0);
         fail_point::reach("segment-entered");
         volume.opened(segment.stream()).store(segment.number() + 1, Release);
 

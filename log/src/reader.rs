@@ -5,8 +5,8 @@
 
 use std::ptr::null;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicU64, fence};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Acquire;
 
 use undying_protocol::stream::{Record, StreamId, StreamReader, WORD_BYTES, Word};
 use undying_protocol::{Position, Rank};
@@ -14,7 +14,7 @@ use undying_protocol::{Position, Rank};
 use crate::spill::SpilledSegment;
 use crate::volume::{Segment, number_of, offset_of, start_of};
 use crate::writer::NEXT_SEGMENT;
-use crate::{Host, SEGMENT_BYTES, VolumeId};
+use crate::{Host, SEGMENT_BYTES, VolumeId, publication};
 
 const NO_SEGMENT: u64 = u64::MAX;
 const HINTS: usize = 8;
@@ -110,9 +110,8 @@ impl Reader {
     /// Whether what was just read from the current segment was really part of it.
     #[inline]
     fn confirm(&mut self) -> bool {
-        fence(Acquire);
         // SAFETY: the entry is in the host's mapping, or static.
-        let unchanged = unsafe { &*self.entry }.load(Relaxed) == self.expected;
+        let unchanged = publication::confirm(unsafe { &*self.entry }, self.expected);
         if !unchanged {
             self.number = NO_SEGMENT;
         }
@@ -126,8 +125,8 @@ impl StreamReader for Reader {
         assert!(at.0.is_multiple_of(WORD_BYTES as u64));
         while at < self.limit && self.reach(at) {
             // SAFETY: the word is aligned and within the current segment.
-            let word =
-                Word(unsafe { &*self.bytes.add(offset_of(at)).cast::<AtomicU64>() }.load(Acquire));
+            let header = unsafe { &*self.bytes.add(offset_of(at)).cast::<AtomicU64>() };
+            let word = Word(publication::observe(header));
             match word {
                 _ if !self.confirm() => {}
                 Word(0) => return None,

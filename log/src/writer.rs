@@ -10,7 +10,7 @@ use undying_protocol::link::Inbox;
 use undying_protocol::stream::{MAX_BODY, StreamId, StreamWriter, WORD_BYTES, Word};
 
 use crate::volume::{Segment, number_of, offset_of, start_of};
-use crate::{Pool, SEGMENT_BYTES};
+use crate::{Pool, SEGMENT_BYTES, publication};
 
 /// Ends a segment: the next record starts the next one. No record spans two.
 pub(crate) const NEXT_SEGMENT: Word = Word::inline(0x7f, 0);
@@ -170,10 +170,10 @@ impl StreamWriter for Writer {
         // SAFETY: the record and the word after it fit in the segment, and no reader looks past
         // the word at the tail until that is stored, last.
         unsafe {
-            // A reused segment holds old payload, which might look like a header.
-            self.word_at(size as isize).store(0, Relaxed);
-            fill(std::slice::from_raw_parts_mut(self.next.add(WORD_BYTES), word.body_size()));
-            self.word_at(0).store(word.0, Release);
+            let body = std::slice::from_raw_parts_mut(self.next.add(WORD_BYTES), word.body_size());
+            publication::publish(self.word_at(0), self.word_at(size as isize), word.0, || {
+                fill(body)
+            });
         }
         self.advance(size);
     }

@@ -50,7 +50,7 @@ pub struct Tally {
     /// How many program-ordered messages were sent, and how many of those are in a gap.
     pub sent: u64,
     pub missing: u64,
-    /// Payload that the last message still lacks. `None` after a gap.
+    /// Payload that the messages so far still lack. `None` after a gap.
     owed: Option<u64>,
 }
 
@@ -69,8 +69,10 @@ impl Tally {
     #[inline]
     fn count(&mut self, header: &Header, payload: &[u8], by_call: &mut ByCall) -> bool {
         let count = Count { messages: 1, bytes: header.size as u64 };
-        let mut fits = self.owed.is_none_or(|owed| owed == 0);
-        self.owed = Some(count.bytes - payload.len() as u64);
+        let mut fits = true;
+        // A sender that died in mid-message may send others before it finishes that one.
+        let unfinished = self.owed.unwrap_or(0);
+        self.owed = Some(unfinished.saturating_add(count.bytes - payload.len() as u64));
         if header.envelope.class == Class::Receipt {
             self.receipts += 1;
             return fits;

@@ -92,6 +92,20 @@ impl StreamReader for Reader {
         self.check_is_kept(stream, at);
         visit(&stream.bytes[at.0 as usize..][..size])
     }
+
+    /// An outbox views frames that it has sent along with those that it has not. They lie in one
+    /// segment, which the real log keeps while its last byte is needed.
+    fn view_once<T>(
+        &mut self,
+        at: Position,
+        size: usize,
+        visit: impl FnOnce(&[u8]) -> T,
+    ) -> Option<T> {
+        let streams = self.machine.streams.borrow();
+        let stream = &streams[&(self.owner, self.stream)];
+        self.check_is_kept(stream, at.plus(size - 1));
+        Some(visit(&stream.bytes[at.0 as usize..][..size]))
+    }
 }
 
 #[derive(Clone)]

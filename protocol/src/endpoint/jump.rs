@@ -71,6 +71,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             return None;
         }
         self.recovery_point()?;
+        self.take_in_passed();
         let mut peers: Vec<_> = (self.outbound.iter().zip(&self.inbound))
             .map(|(outbound, inbound)| PeerPlace {
                 next: outbound.next,

@@ -52,11 +52,18 @@ pub(super) struct Inbound<R> {
     /// Every message that starts before this is matched or pending.
     pub(super) cursor: Position,
     published: Position,
+    /// The end of the last flit received. It passes `cursor` if other messages lie among the flits.
+    received: Position,
 }
 
 impl<R> Inbound<R> {
     pub(super) fn new(reader: R) -> Self {
-        Inbound { reader, cursor: Position::START, published: Position::START }
+        Inbound {
+            reader,
+            cursor: Position::START,
+            published: Position::START,
+            received: Position::START,
+        }
     }
 }
 
@@ -289,6 +296,14 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         true
     }
 
+    /// Moves each cursor past every flit that was received, so that a prologue can end there.
+    pub(super) fn take_in_passed(&mut self) {
+        for source in Rank::all(self.ranks()) {
+            let received = self.inbound[source.index()].received;
+            while self.inbound[source.index()].cursor < received && self.take_in(source) {}
+        }
+    }
+
     fn bind(&mut self, key: usize, pattern: &Pattern, posting: Posting, message: Logged) {
         if pattern.source.is_none() {
             self.matches.store(posting, Fate::Matched(message.header.envelope.peer));
@@ -325,6 +340,8 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             return (flits.offset() > before, false);
         }
         let (header, end) = (message.header, flits.adjacent_end().unwrap_or(message.first.end()));
+        let received = &mut self.inbound[header.envelope.peer.index()].received;
+        *received = flits.end().max(*received);
         *state = State::Done(Completion::of(&header));
         if *abandoned {
             self.receives.remove(key);

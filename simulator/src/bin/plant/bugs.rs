@@ -1,0 +1,106 @@
+//! The bugs to plant. Each replaces one piece of text, which occurs once in its file.
+
+pub struct Bug {
+    pub name: &'static str,
+    pub file: &'static str,
+    pub right: &'static str,
+    pub wrong: &'static str,
+}
+
+const RECEIVE: &str = "protocol/src/endpoint/receive.rs";
+const LEDGER: &str = "protocol/src/ledger.rs";
+
+pub const BUGS: &[Bug] = &[
+    Bug {
+        name: "trim-one-message-too-far",
+        file: RECEIVE,
+        right: ".chain(self.pending.oldest(source))",
+        wrong: ".chain(self.pending.oldest(source).map(|start| start.plus(32)))",
+    },
+    Bug {
+        name: "send-before-the-determinant-is-stored",
+        file: RECEIVE,
+        right: "    fn bind(&mut self, key: usize, pattern: &Pattern, posting: Posting, message: Logged) {",
+        wrong: "    fn bind(&mut self, key: usize, pattern: &Pattern, posting: Posting, mut message: Logged) {
+                self.acknowledge(&message.header);
+                message.header.synchronous = false;",
+    },
+    Bug {
+        name: "show-a-poll-that-is-not-stored",
+        file: "protocol/src/determinant.rs",
+        right: "self.writer.amend(Word::inline(EMPTY_POLLS, self.open_run))",
+        wrong: "self.writer.amend(Word::inline(EMPTY_POLLS, self.open_run - 1))",
+    },
+    Bug {
+        name: "skip-the-incarnation-fence",
+        file: "protocol/src/link/reconnect.rs",
+        right: "if incarnation < self.incarnation {",
+        wrong: "if false {",
+    },
+    Bug {
+        name: "discard-without-looking-again",
+        file: LEDGER,
+        right: "self.floor(owner, stream) >= end",
+        wrong: "true",
+    },
+    Bug {
+        name: "trim-what-the-sender-must-compare",
+        file: LEDGER,
+        right: "[(owner, stream)].into_iter().chain(receiver)",
+        wrong: "receiver.or(Some((owner, stream))).into_iter()",
+    },
+    Bug {
+        name: "wake-a-snapshot-with-unbound-wildcards",
+        file: "protocol/src/endpoint/mod.rs",
+        right: "self.rebind_posted();",
+        wrong: "",
+    },
+    Bug {
+        name: "number-a-collectives-receives",
+        file: RECEIVE,
+        right: "u64::from(pattern.class != Class::Background)",
+        wrong: "1",
+    },
+    Bug {
+        name: "leave-a-torn-message-unfinished",
+        file: "protocol/src/endpoint/regenerate.rs",
+        right: "flits.offset(), Some(logged));",
+        wrong: "flits.offset(), None);",
+    },
+    Bug {
+        name: "end-a-recovery-before-regenerating",
+        file: "protocol/src/endpoint/mod.rs",
+        right: "&& !self.is_regenerating()",
+        wrong: "",
+    },
+    Bug {
+        name: "trust-a-frames-size",
+        file: "protocol/src/link/frame.rs",
+        right: "checked != size_field(size) || ",
+        wrong: "",
+    },
+    Bug {
+        name: "leave-early-messages-out-of-a-line",
+        file: "protocol/src/endpoint/jump.rs",
+        right: "self.written.max(receiver.read)",
+        wrong: "self.written",
+    },
+    Bug {
+        name: "skip-the-bells-memory-fence",
+        file: "log/src/bell.rs",
+        right: "fence(SeqCst);\n        let seen",
+        wrong: "let seen",
+    },
+    Bug {
+        name: "publish-without-release",
+        file: "log/src/publication.rs",
+        right: "header.store(word, Release);",
+        wrong: "header.store(word, Relaxed);",
+    },
+    Bug {
+        name: "reuse-a-slot-without-a-fence",
+        file: "log/src/publication.rs",
+        right: "fence(SeqCst);",
+        wrong: "",
+    },
+];
