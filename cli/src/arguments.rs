@@ -39,6 +39,14 @@ pub enum Command {
     Chaos(crate::chaos::Options),
     /// Kill a process of a running job, to see it recover.
     Kill(crate::kill::Options),
+    /// List your running jobs, or watch the ranks of one.
+    Status(crate::inspect::StatusOptions),
+    /// Look inside a job: its messages, its failures, and why it is stuck.
+    Inspect(crate::inspect::InspectOptions),
+    /// Run one rank of a recorded job again, alone, and change no file.
+    Replay(crate::inspect::ReplayOptions),
+    #[command(hide = true, name = undying_inspect::replay::START_COMMAND)]
+    ReplayStart(crate::inspect::StartOptions),
     /// Run a bundled job, kill parts of it, and check its result against a clean run.
     Demo {
         #[arg(default_value = "heat")]

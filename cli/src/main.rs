@@ -7,6 +7,7 @@ mod chaos;
 mod compiler;
 mod demo;
 mod fortran;
+mod inspect;
 mod kill;
 mod prefix;
 mod values;
@@ -33,6 +34,10 @@ fn execute(command: Command) -> Result<u8, Error> {
         ),
         Command::Chaos(options) => Ok(chaos::run(options)),
         Command::Kill(options) => kill::run(options),
+        Command::Status(options) => Ok(inspect::status(options)),
+        Command::Inspect(options) => Ok(inspect::inspect(options)),
+        Command::Replay(options) => Ok(inspect::replay(options, BUNDLE.install()?)),
+        Command::ReplayStart(options) => Ok(inspect::start_replayed_rank(options)),
         Command::Demo { name } => demo::show(name),
         Command::DemoJob { name, faults } => demo::launch(name, faults),
         Command::DemoRank { name } => Ok(demo::be_rank(name)),

@@ -17,7 +17,7 @@ use undying_protocol::{Position, Rank};
 use crate::{Host, Pool, Reader, SEGMENT_BYTES, VolumeId, Writer, sealed};
 
 /// Records that are adjacent in a stream.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub owner: Rank,
     pub stream: StreamId,

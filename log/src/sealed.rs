@@ -267,6 +267,18 @@ impl Reader {
     }
 }
 
+/// Whether the section at `offset`, which runs past the file's end, does so because its size is damaged.
+/// Only a small file is searched for the sections that would show it.
+pub fn has_wrong_size(path: &Path, offset: u64) -> bool {
+    let search = || {
+        let (path, file) = (path.to_owned(), File::open(path).ok()?);
+        let length = Some(file.metadata().ok()?.len()).filter(|&it| it <= 64 * PIECE as u64)?;
+        let file = BufReader::new(file);
+        Reader { path, file, section: offset, offset, length }.recover(PIECE).ok()
+    };
+    offset >= HEADER_BYTES && search() == Some(true)
+}
+
 fn checksum(section: &[u8]) -> [u8; 4] {
     let mut crc = crc32fast::Hasher::new();
     crc.update(&(section.len() as u64).to_le_bytes());

@@ -1,8 +1,10 @@
 //! Finding, reaping and stopping the processes that we started.
 
+use std::ffi::{CString, OsStr, OsString};
 use std::fs;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
@@ -76,6 +78,22 @@ pub fn reap(report: impl FnOnce(i32, i32)) -> bool {
 pub fn exit_now(code: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(code) }
+}
+
+/// Becomes another program, with its environment in exactly this order. Returns only to say why not.
+pub fn exec(path: &OsStr, arguments: &[OsString], environment: &[OsString]) -> std::io::Error {
+    let leak =
+        |text: &OsStr| CString::new(text.as_bytes()).unwrap_or_default().into_raw().cast_const();
+    let list = |texts: &[OsString]| -> Vec<_> {
+        texts.iter().map(|text| leak(text)).chain([std::ptr::null()]).collect()
+    };
+    // SAFETY: the strings are leaked, and each list ends with a null and outlives the call.
+    unsafe {
+        // Rust's runtime ignores it, and the program would inherit that.
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        libc::execve(leak(path), list(arguments).as_ptr(), list(environment).as_ptr());
+    }
+    std::io::Error::last_os_error()
 }
 
 /// Turns address randomisation off for what this process executes next. Where a container

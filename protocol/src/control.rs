@@ -137,6 +137,8 @@ pub enum Report {
     },
     /// *Asked.* The rank has replayed its prologue, and goes on from its checkpoint.
     Jumped,
+    /// *Asked*, and never answered: a rank that is replayed alone would next do this, which it never did.
+    PastRecord(String),
     /// Something that the user should hear, once per job.
     Notice(String),
 }

@@ -89,6 +89,11 @@ impl Tally {
     }
 }
 
+/// Whether a record at `start` can be the next after one that stops at `end`.
+pub fn follows(end: Position, start: Position) -> bool {
+    start == end || start.0 == end.0.next_multiple_of(SEGMENT_BYTES as u64)
+}
+
 /// The tallies of a job's streams, by owner and stream index.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Tallies {
@@ -114,10 +119,9 @@ impl Tallies {
     /// A stream's runs come in order.
     pub fn add(&mut self, run: Run, records: &[(Record, &[u8])]) {
         let tally = self.streams.entry((run.owner, run.stream.index())).or_default();
-        let next_segment = Position(tally.end.0.next_multiple_of(SEGMENT_BYTES as u64));
         if run.start < tally.end {
             tally.disorder.get_or_insert(run.start);
-        } else if run.start != tally.end && run.start != next_segment {
+        } else if !follows(tally.end, run.start) {
             tally.skip(tally.end, run.start);
         }
         for &(record, body) in records {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use undying_protocol::Divergence;
+use undying_protocol::control::Report;
 use undying_tether::Tether;
 
 use crate::{journal, seat};
@@ -22,8 +23,22 @@ pub fn diverge(event: impl ToString, logged: impl ToString, found: impl ToString
     tether().abort(1, "its replay diverged")
 }
 
+/// Whether this rank is replayed alone, after its job and perhaps on another machine.
+pub fn is_solo() -> bool {
+    tether().settings().solo
+}
+
+/// A rank that is replayed alone does nothing that its record does not hold.
+pub fn stop_if_solo(next: impl FnOnce() -> String) {
+    if is_solo() {
+        tether().report(Report::PastRecord(next()));
+        tether().await_orders(|_| None::<()>);
+    }
+}
+
 /// Makes the rank's next failure restart the whole job.
 pub fn forbid_replay(reason: impl Display) {
+    stop_if_solo(|| format!("{reason}, which cannot be replayed"));
     if journal::is_replaying() || seat::is_regenerating() {
         diverge(
             "a point that it had passed before",

@@ -132,7 +132,8 @@ fn start_unless(is_too_late: impl FnOnce(Seat) -> bool) {
     let board = tether.board();
     let mut journal = Journal::private();
     match board.journal_key.load(SeqCst) {
-        key if key == command_key() => journal.replay_from(Position::START),
+        _ if job::is_solo() && board.started().pid != real_pid() => return,
+        key if key == command_key() || job::is_solo() => journal.replay_from(Position::START),
         0 if board.started().pid == real_pid() && !is_settled() => install(&mut journal),
         _ => {}
     }

@@ -24,6 +24,7 @@ pub fn report(host: &Host, rank: Rank, mut report: Report) {
     match &mut report {
         Report::Notice(text)
         | Report::LogLost(text)
+        | Report::PastRecord(text)
         | Report::Abort { reason: text, .. }
         | Report::SpawnFailed { reason: text } => {
             shorten(text);

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod inspect;
 mod recovery;
 mod soak;
 
@@ -21,6 +22,8 @@ enum Task {
     Soak(soak::Options),
     /// Measure what snapshots and trimming cost, and how fast a rank comes back.
     Recovery(recovery::Options),
+    /// Record a large job, and time `undying inspect` on it.
+    Inspect(inspect::Options),
 }
 
 /// Runs a command to its end, on this process's own streams.
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bench(options) => bench::main(&options),
         Task::Soak(options) => soak::main(&options),
+        Task::Inspect(options) => inspect::main(&options),
         Task::Recovery(options) => recovery::main(&options),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

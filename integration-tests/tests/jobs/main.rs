@@ -6,6 +6,7 @@ mod checkpoints;
 mod endings;
 mod fail_points;
 mod faults;
+mod inspect;
 mod kills;
 mod lammps;
 mod libraries;

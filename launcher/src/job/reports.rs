@@ -110,7 +110,7 @@ impl Job {
                     self.must_restart = Some(format!("rank {rank} {divergence}"));
                 }
             }
-            Report::LogLost(reason) => {
+            Report::LogLost(reason) | Report::PastRecord(reason) => {
                 self.must_restart = Some(format!("rank {rank} cannot go on: {reason}"))
             }
             Report::Strike { blow, answer_to } => self.inject_on_request(blow, rank, answer_to),

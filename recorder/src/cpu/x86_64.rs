@@ -115,8 +115,12 @@ global_asm!(
     // Unwinders know a signal frame by these very bytes.
     nop
     undying_label undying_signal_return
+    // And gdb by this name.
+    .type __restore_rt, @function
+__restore_rt:
     movq ${sigreturn}, %rax
     syscall
+    .size __restore_rt, . - __restore_rt
     ud2
     undying_label undying_exempt_end
 

@@ -76,8 +76,9 @@ impl Recorder {
             }
             return Some(None);
         };
-        let is_unchanged =
-            file.hold.get() == Hold::Real && (facts.length, facts.modified) == (length, modified);
+        let is_unchanged = file.hold.get() == Hold::Real
+            && facts.length == length
+            && (facts.modified == modified || job::is_solo());
         if is_unchanged && !writes || file.is_whole_shadow() {
             return Some(None);
         }

@@ -225,7 +225,8 @@ impl Files {
         // An input that somebody has replaced may still have the same bytes, and replayed reads check that.
         if let Some(now) = Facts::at(path).ok().flatten().filter(|now| is_input && now.is_regular())
         {
-            let is_like = (now.length, now.modified) == (found.length, found.modified);
+            let is_like =
+                now.length == found.length && (now.modified == found.modified || job::is_solo());
             return (reopen(path, flags), if is_like { Hold::Real } else { Hold::USELESS });
         }
         let whole = found.is_regular && found.length == 0;

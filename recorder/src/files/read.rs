@@ -135,7 +135,9 @@ fn read_original(file: &OpenFile, fd: RawFd, matches: impl Fn(BorrowedFd) -> boo
     let at = |path| File::open(path).is_ok_and(|source| matches(source.as_fd()));
     let in_copy = || keep::store().kept_copy(file.id).is_some_and(at);
     // The program's own descriptor will not do if it was opened for direct I/O.
-    matches(borrow(fd)) || in_copy() || at(descriptor_path(borrow(fd)))
+    // Alone, a rank may not open its input for writing, so the descriptor may be a stand-in.
+    let by_name = || job::is_solo() && at(as_path(file.name()).to_owned());
+    matches(borrow(fd)) || in_copy() || at(descriptor_path(borrow(fd))) || by_name()
 }
 
 pub fn read_exactly_at(file: BorrowedFd, mut offset: u64, mut into: &mut [u8]) -> bool {

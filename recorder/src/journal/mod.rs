@@ -253,6 +253,9 @@ impl Journal {
             return None;
         }
         self.skip_clock_reads();
+        if self.next.is_none() {
+            job::stop_if_solo(|| ask.describe());
+        }
         self.replay_next(ask)
     }
 

@@ -223,7 +223,8 @@ impl Guard {
         }
         self.flush_stdio();
         self.life.checkpoints += 1;
-        let Some(tether) = self.endpoint.medium.tether else { return Ok(()) };
+        let tether = self.endpoint.medium.tether.filter(|tether| !tether.settings().solo);
+        let Some(tether) = tether else { return Ok(()) };
         Ok(self.write_checkpoint(tether, objects, items)?)
     }
 }
