@@ -7,11 +7,13 @@
  *   write    writes that counter to a file
  *   thread   appends to a file from a second thread
  *   map      counts the rounds in a shared mapping of a file
- *   pipe     passes its state through a named pipe */
+ *   pipe     passes its state through a named pipe
+ *   fork     has a child work in memory that the two share */
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <x86intrin.h>
 
 #include "paced.h"
@@ -55,6 +57,17 @@ static void pass_through_pipe(void) {
     CHECK(write(fd, &state, 8) == 8 && read(fd, &state, 8) == 8 && !close(fd) && !unlink("pipe"));
 }
 
+static void work_in_child(void) {
+    uint64_t *word = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (fork() == 0) {
+        *word = state / 3;
+        _exit(0);
+    }
+    CHECK(wait(NULL) > 0);
+    state += *word;
+    CHECK(munmap(word, 8) == 0);
+}
+
 int main(int argc, char **argv) {
     join();
     while (next_round()) {
@@ -66,6 +79,7 @@ int main(int argc, char **argv) {
         if (rank == 1 && !strcmp(argv[1], "thread")) append_from_thread();
         if (rank == 1 && !strcmp(argv[1], "map")) count_in_mapping();
         if (rank == 1 && !strcmp(argv[1], "pipe")) pass_through_pipe();
+        if (rank == 1 && !strcmp(argv[1], "fork")) work_in_child();
         MPI_Barrier(MPI_COMM_WORLD);
     }
     MPI_Finalize();

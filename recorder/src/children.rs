@@ -151,6 +151,10 @@ impl Recorder {
             return result;
         }
         let child = earlier.unwrap_or(result as i32);
+        if how.is_fork && SHARES_MEMORY.load(Relaxed) {
+            // The two may hand each other work through semaphores, in an order that no journal has.
+            job::forbid_replay("a fork that shares its memory");
+        }
         let is_tied = SHARES_MEMORY.load(Relaxed) || signals::is_handled(libc::SIGCHLD);
         identity::bind_child(child, result as i32);
         self.adopt_child(child, how.skippable && !failed_to_run && !is_tied, earlier.is_some());

@@ -58,6 +58,11 @@ fn a_named_pipe() {
 }
 
 #[test]
+fn a_fork_that_shares_memory() {
+    ends_right_after_a_kill(run("fork")).assert_says(&["cannot be replayed", "fork"]);
+}
+
+#[test]
 fn the_other_ranks_are_still_replayed() {
     let outcome = run("send").kill("rank:2@msg:25").succeed();
     assert_only_restarted(&outcome, &[2]);
