@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = undying_decoders::control(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    undying_decoders::control(input);
+});

@@ -18,6 +18,8 @@ mod plan;
 mod process;
 mod program;
 mod report;
+#[cfg(test)]
+mod scenarios;
 mod streams;
 mod wire;
 mod world;

@@ -65,7 +65,10 @@ impl World {
         let Some(place) = process.endpoint.place().filter(|_| machine.may_write()) else { return };
         machine.note(Count::Checkpoints, rank);
         let program = process.program.clone();
-        let history = History(member.history.0[..program.events].to_vec());
+        let history = History {
+            events: member.history.events[..program.events].to_vec(),
+            ..History::default()
+        };
         let checkpoint = Checkpoint { place, program, history };
         let point = checkpoint.recovery_point();
         (member.checkpoint, member.awaits_line) = (Some(checkpoint.into()), true);

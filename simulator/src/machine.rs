@@ -175,6 +175,10 @@ impl Machine {
         self.is_alive()
     }
 
+    pub fn step(&self) -> u64 {
+        self.report.borrow()[Count::Steps]
+    }
+
     pub fn count(&self, count: Count, amount: u64) {
         self.report.borrow_mut()[count] += amount;
     }
@@ -187,7 +191,7 @@ impl Machine {
 
     pub fn trace(&self, event: fmt::Arguments) {
         if self.tracing && self.is_alive() {
-            let step = self.report.borrow()[Count::Steps];
+            let step = self.step();
             let who = self.running.get().map_or("agent".into(), |actor| format!("{actor:?}"));
             eprintln!("{step:>6} {who:<16} {event}");
         }

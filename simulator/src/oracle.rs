@@ -69,16 +69,22 @@ pub fn payload(plan: &Plan, message: usize, seed: u64) -> Vec<u8> {
 
 /// The events that one rank has released.
 #[derive(Clone, Default)]
-pub struct History(pub Vec<Event>);
+pub struct History {
+    pub events: Vec<Event>,
+    /// For each receive in order, the step at which the rank first made a call that could post it.
+    pub posted: Vec<u64>,
+    /// Its synchronous messages, each with a step at which it was known to be matched.
+    pub acknowledged: Vec<(usize, u64)>,
+}
 
 impl History {
     pub fn release(&mut self, index: usize, event: Event) -> Result<(), String> {
-        match self.0.get(index) {
+        match self.events.get(index) {
             Some(&first) if first != event => {
                 return Err(format!("released {first:?}, and in its replay {event:?}"));
             }
             Some(_) => {}
-            None => self.0.push(event),
+            None => self.events.push(event),
         }
         Ok(())
     }
@@ -88,14 +94,14 @@ impl History {
 pub fn judge(plan: &Plan, histories: &[History]) -> Result<(), String> {
     let mut unreceived = vec![None; plan.messages.len()];
     let mut contributions = vec![Vec::new(); plan.operations.len()];
-    for &event in histories.iter().flat_map(|history| &history.0) {
+    for &event in histories.iter().flat_map(|history| &history.events) {
         match event {
             Event::Sends { message, seed } => unreceived[message] = Some(seed),
             Event::Contributes { operation, seed } => contributions[operation].push(seed),
             _ => {}
         }
     }
-    for (rank, History(events)) in Rank::all(plan.ranks).zip(histories) {
+    for (rank, History { events, .. }) in Rank::all(plan.ranks).zip(histories) {
         for &event in events {
             let is_right = match event {
                 Event::Received { message, content, pattern, .. } => {
@@ -120,6 +126,22 @@ pub fn judge(plan: &Plan, histories: &[History]) -> Result<(), String> {
         Some(message) => Err(format!("message {message} was lost")),
         None => Ok(()),
     }
+}
+
+/// A synchronous send may end only once the receive that gets it in the end has been posted.
+/// A job that has gone back to a line posts its receives anew, so this does not hold for it.
+pub fn check_receipts(plan: &Plan, histories: &[History]) -> Result<(), String> {
+    for &(sent, step) in histories.iter().flat_map(|history| &history.acknowledged) {
+        let receiver = &histories[plan.messages[sent].to.index()];
+        let is_too_late = |event: &Event| {
+            matches!(*event, Event::Received { message, order, .. }
+                if message == sent && receiver.posted[order as usize - 1] > step)
+        };
+        if receiver.events.iter().any(is_too_late) {
+            return Err(format!("message {sent} had its receipt before its receive was posted"));
+        }
+    }
+    Ok(())
 }
 
 /// No receive may pass over a message that it accepts, and leave it to a later receive.

@@ -67,7 +67,7 @@ impl Process {
     /// Begins a call, or goes once round the loop in which one waits.
     pub fn step(&mut self, history: &mut History) -> Status {
         let moved = self.call.is_none() || self.progress();
-        let call = self.call.take().unwrap_or_else(|| self.begin_call());
+        let call = self.call.take().unwrap_or_else(|| self.begin_call(history));
         match call {
             Call::Restore => return Status::Restores,
             Call::Checkpoint => return Status::Checkpoints,
@@ -85,9 +85,14 @@ impl Process {
         self.call
     }
 
-    fn begin_call(&mut self) -> Call {
+    fn begin_call(&mut self, history: &mut History) -> Call {
         let call = self.program.next_call();
         self.endpoint.medium.machine.trace(format_args!("{call:?}"));
+        if let Call::Post(_) | Call::Receive(_) | Call::Probe { claims: true, .. } = call
+            && history.posted.len() as u64 == self.program.receives
+        {
+            history.posted.push(self.endpoint.medium.machine.step());
+        }
         if let Call::Choose { blocking, .. } | Call::Probe { blocking, .. } = call {
             self.decision = Decision::new(blocking);
             if !self.endpoint.outcomes.is_replaying() {
@@ -186,7 +191,7 @@ impl Process {
         self.see(Event::Sends { message, seed }, history);
         if sent.synchronous {
             let ticket = self.endpoint.send_synchronous(sent.envelope(sent.to), bytes.as_slice());
-            self.add(Request::Synchronous, Handle::Ticket(ticket));
+            self.add(Request::Synchronous { message }, Handle::Ticket(ticket));
         } else {
             self.endpoint.send(sent.envelope(sent.to), bytes.as_slice());
         }
@@ -238,6 +243,12 @@ impl Process {
     }
 
     fn see_message(&mut self, request: Request, buffer: Option<Received>, history: &mut History) {
+        let machine = &self.endpoint.medium.machine;
+        if let Request::Synchronous { message } = request
+            && machine.is_alive()
+        {
+            history.acknowledged.push((message, machine.step()));
+        }
         let Request::Receive { pattern, order, .. } = request else { return };
         let event = buffer.map_or(Event::Cancelled { order }, |Received(bytes)| {
             let message = u64::from_le_bytes(bytes.as_chunks().0[0]) as usize;

@@ -38,7 +38,9 @@ pub enum Request {
         order: u64,
         cancelled: bool,
     },
-    Synchronous,
+    Synchronous {
+        message: usize,
+    },
     /// It must be waited for by the end of this round.
     Collective {
         due: usize,
@@ -52,7 +54,7 @@ pub struct Program {
     pub digest: u64,
     /// How many events it has seen, and how many receives it has posted.
     pub events: usize,
-    receives: u64,
+    pub receives: u64,
     round: usize,
     /// How many of the round's collectives and messages it has begun.
     started: usize,
@@ -180,7 +182,7 @@ impl Program {
                 claims: self.claim.is_none() && random.bool(),
             },
             (7..=8, Some(Request::Receive { cancelled: false, .. })) => Call::Cancel(index),
-            (7, Some(Request::Synchronous)) if !self.plan.checkpoints => Call::Free(index),
+            (7, Some(Request::Synchronous { .. })) if !self.plan.checkpoints => Call::Free(index),
             _ => Call::Choose { want, blocking: some_receive_will_end && random.u8(..3) > 0 },
         }
     }

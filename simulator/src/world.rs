@@ -142,7 +142,7 @@ impl World {
         if self.must_restart {
             self.restart_job();
         }
-        if machine.report.borrow()[Count::Steps] > STEP_LIMIT * u64::from(self.plan.ranks) {
+        if machine.step() > STEP_LIMIT * u64::from(self.plan.ranks) {
             return Err("the job never ends".into());
         }
         Ok(is_busy == Some(true))
@@ -229,7 +229,11 @@ impl World {
         report[Count::Connections] /= 2;
         self.check_copies()?;
         let histories: Vec<_> = self.members.into_iter().map(|member| member.history).collect();
-        oracle::judge(&self.plan, &histories).map(|()| report)
+        oracle::judge(&self.plan, &histories)?;
+        if report[Count::FromLine] == 0 {
+            oracle::check_receipts(&self.plan, &histories)?;
+        }
+        Ok(report)
     }
 
     /// Each inbox must be its sender's stream, byte for byte.

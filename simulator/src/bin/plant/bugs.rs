@@ -10,6 +10,9 @@ pub struct Bug {
 const RECEIVE: &str = "protocol/src/endpoint/receive.rs";
 const LEDGER: &str = "protocol/src/ledger.rs";
 
+/// Too rare for the first 20,000 schedules. A scripted scenario must catch each.
+pub const RARE: &[&str] = &["end-a-recovery-before-regenerating", "end-a-prologue-among-flits"];
+
 pub const BUGS: &[Bug] = &[
     Bug {
         name: "trim-one-message-too-far",
@@ -71,6 +74,12 @@ pub const BUGS: &[Bug] = &[
         name: "end-a-recovery-before-regenerating",
         file: "protocol/src/endpoint/mod.rs",
         right: "&& !self.is_regenerating()",
+        wrong: "",
+    },
+    Bug {
+        name: "end-a-prologue-among-flits",
+        file: "protocol/src/endpoint/jump.rs",
+        right: "self.take_in_passed();",
         wrong: "",
     },
     Bug {

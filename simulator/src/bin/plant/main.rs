@@ -9,9 +9,10 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::{fs, io};
 
-use crate::bugs::{BUGS, Bug};
+use crate::bugs::{BUGS, Bug, RARE};
 
 const SIMULATOR: &str = "run --package undying-simulator -- soak 20000";
+const SCENARIOS: &str = "test --package undying-simulator --lib";
 const LOOM: &str = "test --package undying-log --test loom";
 
 fn workspace() -> &'static Path {
@@ -58,7 +59,13 @@ fn complaint(copy: &Path, check: &str) -> io::Result<Option<String>> {
 }
 
 fn check_for(bug: &Bug) -> &'static str {
-    if bug.file.starts_with("log/") { LOOM } else { SIMULATOR }
+    if bug.file.starts_with("log/") {
+        LOOM
+    } else if RARE.contains(&bug.name) {
+        SCENARIOS
+    } else {
+        SIMULATOR
+    }
 }
 
 /// Says whether every bug was caught.
@@ -66,6 +73,7 @@ fn plant(bugs: &[&Bug]) -> io::Result<bool> {
     let copy = tempfile::tempdir()?;
     copy_sources(workspace(), copy.path())?;
     let mut checks: Vec<_> = bugs.iter().map(|bug| check_for(bug)).collect();
+    checks.sort_unstable();
     checks.dedup();
     for check in checks {
         if let Some(said) = complaint(copy.path(), check)? {
