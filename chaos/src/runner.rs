@@ -110,8 +110,10 @@ impl<'s> Runner<'s> {
         }
         let stderr = fs::read(run.join("stderr")).unwrap_or_default();
         let stderr = String::from_utf8_lossy(&stderr);
-        let mut last_words: Vec<_> =
-            stderr.lines().rev().take(LAST_LINES).map(Into::into).collect();
+        // That job directory goes with the copy.
+        let lines =
+            stderr.lines().filter(|line| !line.starts_with("undying: to look inside the job"));
+        let mut last_words: Vec<_> = lines.rev().take(LAST_LINES).map(Into::into).collect();
         last_words.reverse();
         let code = code.map_err(during("wait for a launcher"))?;
         Ok(Ran { code, time, tally: Tally::read(&run.join("tally")), survivors, last_words })
