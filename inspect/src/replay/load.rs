@@ -43,6 +43,7 @@ pub fn streams(record: &Record, host: &Arc<Host>, rank: Rank) -> io::Result<()> 
     let sent = index.tallies.channels().filter(|&(sender, ..)| sender == rank);
     board.sends.store(sent.map(|(.., tally)| tally.sent).sum(), SeqCst);
     board.claimed.store(true, SeqCst);
+    board.prologue_ended.store(true, SeqCst);
     board.recovering.store(true, SeqCst);
 
     let mut loader = Loader::new(host.clone());

@@ -104,3 +104,14 @@ fn a_rank_of_lammps_prints_the_same_alone() {
     assert_eq!(alone.stderr, "undying: rank 0 exited with code 0\n");
     assert!(before == contents(&outcome.path("")));
 }
+
+#[test]
+fn a_rank_that_takes_checkpoints_replays_without_taking_any() {
+    let run = Run::new(3, program("checkpoints.c")).options(["--record", "--job-dir", "job"]);
+    let outcome = run.arg("40").file("seed", "17\n").stdin("23\n").succeed();
+    let before = contents(&outcome.path(""));
+    let alone = replay(&outcome.path("job"), 0).succeed();
+    let own = outcome.stdout.lines().filter(|line| line.starts_with("rank 0 "));
+    assert!(alone.stdout.ends_with("rank 0 is done\n") && alone.stdout.lines().eq(own), "{alone}");
+    assert!(before == contents(&outcome.path("")));
+}
