@@ -3,11 +3,10 @@
 #include <fcntl.h>
 #include <mpi.h>
 #include <pthread.h>
-#include <semaphore.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -97,15 +96,18 @@ static void crash(void) {
 
 /* A child appends to a file. The rank reads its input to the end, and only then writes one. */
 static void writers(void) {
-    sem_t *done = mmap(NULL, sizeof *done, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    sem_init(done, 1, 0);
+    sigset_t done;
+    int got;
+    sigemptyset(&done);
+    sigaddset(&done, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &done, NULL);
     if (fork() == 0) {
         int file = open("child", O_WRONLY | O_CREAT | O_APPEND, 0600);
         fprintf(stderr, "the child %s\n", write(file, "x", 1) == 1 ? "wrote" : "could not write");
-        sem_post(done);
+        kill(getppid(), SIGUSR1);
         _exit(0);
     }
-    sem_wait(done);
+    sigwait(&done, &got);
     fprintf(stderr, "the rank reads\n");
     while (getchar() != EOF) {}
     append("late", 1);

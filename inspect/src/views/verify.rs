@@ -15,7 +15,7 @@ use undying_record::tally::Tallies;
 
 use crate::Format;
 use crate::damage::{Damage, Harm};
-use crate::history::History;
+use crate::history::{Failure, History};
 use crate::log::Index;
 use crate::record::Record;
 use crate::text::{self, counted, printable, size};
@@ -129,7 +129,10 @@ impl Check<'_> {
                     format!("rank {rank} sent {} messages, but the log has {sent}", state.sends),
                 );
             }
-            if state.receives > incoming {
+            // A rank that went back to a checkpoint counts again what it receives again.
+            let jumped =
+                |failure: &Failure| (failure.rank(), failure.rung) == (Some(rank), Some(2));
+            if state.receives > incoming && !history.failures.iter().any(jumped) {
                 let count = state.receives;
                 self.disagree(
                     None,

@@ -160,3 +160,12 @@ fn a_job_that_was_not_recorded_says_what_it_lacks() {
     refused.assert_exit(1);
     refused.assert_says(&["cannot replay rank 0", "--record"]);
 }
+
+#[test]
+fn a_recovery_from_a_checkpoint_is_rung_2_and_no_damage() {
+    let run = Run::new(3, program("checkpoints.c")).options(["--record", "--job-dir", "job"]);
+    let run = run.arg("120").env("THREADED", "1").file("seed", "17\n").stdin("23\n");
+    let outcome = run.kill("rank:1@msg:330").succeed();
+    assert_eq!(json_of(inspect(&outcome.path("job"), &[]))["failures"][0]["rung"], 2);
+    inspect(&outcome.path("job"), &["verify"]).succeed();
+}
