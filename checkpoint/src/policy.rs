@@ -10,13 +10,14 @@ const SMALL_RANK_BYTES: u64 = 128 << 20;
 /// Otherwise ranks run this many times as long as their snapshots take.
 const TIME_PER_COST: u32 = 100;
 /// Not even a full log makes a rank spend more than one part in this many on snapshots.
-const GAP_PER_COST: u32 = 5;
+const GAP_PER_COST: u32 = 3;
 /// A fork costs about as much as copying this many bytes a second of it through the log, times ten.
 const LAP_BYTES_PER_SECOND: f64 = 50e9;
 const SHORTEST_LAP: u64 = 64 << 20;
-/// On a busy host a pause is mostly a wait for a core, and the log never gives back what a long lap
-/// has taken. So the lap is also held to what a rank of this size could justify.
-const LAP_PER_PRIVATE_BYTE: u64 = 64;
+/// On a busy host a pause is mostly a wait for a core, so the lap is also held to what a rank of
+/// this size could justify.
+const LAP_PER_PRIVATE_BYTE: u64 = 32;
+const LONGEST_SMALL_LAP: u64 = 192 << 20;
 /// Copy-on-write, and freeing the old copy.
 const SECONDS_PER_REWRITTEN_BYTE: f64 = 1e-9;
 
@@ -50,6 +51,7 @@ pub fn schedule(cost: Cost, log_memory: u64) -> Schedule {
     };
     let lap = (total.as_secs_f64() * LAP_BYTES_PER_SECOND) as u64;
     let lap = lap.min(cost.private_bytes.saturating_mul(LAP_PER_PRIVATE_BYTE));
+    let lap = if cost.private_bytes <= SMALL_RANK_BYTES { lap.min(LONGEST_SMALL_LAP) } else { lap };
     Schedule {
         interval,
         lap_bytes: lap.max(SHORTEST_LAP).min(log_memory / 2),
@@ -85,7 +87,8 @@ mod tests {
     #[test]
     fn the_lap_grows_with_the_cost_and_stays_within_the_budget() {
         assert_eq!(schedule(rewriting(100 << 10), 1 << 30).lap_bytes, SHORTEST_LAP);
-        assert!(schedule(rewriting(4 << 20), 1 << 30).lap_bytes > 2 * SHORTEST_LAP);
+        assert_eq!(schedule(rewriting(4 << 20), 1 << 30).lap_bytes, 2 * SHORTEST_LAP);
+        assert_eq!(schedule(rewriting(100 << 20), 1 << 30).lap_bytes, LONGEST_SMALL_LAP);
         assert_eq!(schedule(rewriting(1 << 30), 1 << 30).lap_bytes, 1 << 29);
     }
 }

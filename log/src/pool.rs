@@ -20,6 +20,8 @@ use crate::{Host, Role, SEGMENT_BYTES, VolumeId, publication};
 const PAUSES_FOR_SPILL: u32 = 100;
 /// A volume may always have this many segments that it could spill, whatever the budget.
 const WORKING_SLOTS: usize = 4;
+/// For a writer that takes no snapshots itself.
+const ASSUMED_LAP: u64 = 128 << 20;
 
 /// The slots of one volume. One process at a time has a pool for it.
 pub struct Pool {
@@ -30,11 +32,15 @@ pub struct Pool {
     taken: AtomicU64,
     /// Once `taken` reaches this, the rank is asked for a snapshot.
     snapshot_at: AtomicU64,
+    /// How much is logged between two snapshots, and so how much free memory is worth keeping.
+    lap: AtomicU64,
 }
 
 #[derive(Default)]
 struct State {
     free: VecDeque<usize>,
+    /// Free slots whose pages were given back. They are taken only instead of growing.
+    cold: Vec<usize>,
     /// The trim epoch at the last search for reusable slots.
     searched: Option<u64>,
     /// Slots that hold the last segment of a stream.
@@ -45,7 +51,8 @@ struct State {
 impl Pool {
     pub fn new(host: Arc<Host>, rank: Rank, id: VolumeId) -> Arc<Pool> {
         let (taken, snapshot_at) = (AtomicU64::new(0), AtomicU64::new(u64::MAX));
-        Arc::new(Pool { host, rank, id, state: Mutex::default(), taken, snapshot_at })
+        let lap = AtomicU64::new(ASSUMED_LAP);
+        Arc::new(Pool { host, rank, id, state: Mutex::default(), taken, snapshot_at, lap })
     }
 
     pub(crate) fn volume(&self) -> Volume<'_> {
@@ -58,6 +65,7 @@ impl Pool {
 
     /// Asks for a snapshot once this much more has been logged here.
     pub fn want_snapshot_after(&self, bytes: u64) {
+        self.lap.store(bytes, Relaxed);
         self.snapshot_at.store(self.taken.load(Relaxed).saturating_add(bytes), Relaxed);
     }
 
@@ -128,23 +136,42 @@ impl Pool {
         volume.slots_used().store(slot as u64 + 1, Release);
         // Most streams never fill their first segment. For the others, one call beats 64 faults.
         if segment.number() > 0 {
-            let _ = self.host.advise(volume.slot_range(slot), Advice::LinuxPopulateWrite);
+            self.populate(slot);
         }
         slot
+    }
+
+    fn populate(&self, slot: usize) {
+        let _ = self.host.advise(self.volume().slot_range(slot), Advice::LinuxPopulateWrite);
     }
 
     fn reusable(&self, state: &mut State) -> Option<usize> {
         let epoch = self.host.trim_epoch().load(SeqCst);
         if state.free.is_empty() && state.searched != Some(epoch) {
             self.search(state);
+            self.give_back_surplus(state);
             state.searched = Some(epoch);
         }
-        state.free.pop_front()
+        state.free.pop_front().or_else(|| state.cold.pop().inspect(|&slot| self.populate(slot)))
+    }
+
+    /// Otherwise one burst, or one late snapshot, would set the log's size for good.
+    fn give_back_surplus(&self, state: &mut State) {
+        let lap = self.lap.load(Relaxed) as usize / SEGMENT_BYTES;
+        let volume = self.volume();
+        for slot in state.free.split_off(state.free.len().min(lap + lap / 4 + WORKING_SLOTS)) {
+            volume.directory()[slot].store(0, Relaxed);
+            // As with reuse, a reader that sees the hole must also see that the entry has changed.
+            std::sync::atomic::fence(SeqCst);
+            let _ = self.host.advise(volume.slot_range(slot), Advice::LinuxRemove);
+            state.cold.push(slot);
+        }
     }
 
     fn search(&self, state: &mut State) {
         let (host, volume) = (&self.host, self.volume());
         state.heads = 0;
+        state.cold.clear();
         for (slot, entry) in volume.directory().iter().enumerate() {
             let reusable = Segment::in_entry(entry).is_none_or(|segment| {
                 let (stream, end) = (segment.stream(), segment.end());
@@ -161,8 +188,10 @@ impl Pool {
                 end.0 <= host.spilled(self.rank, stream).load(SeqCst)
                     || host.discard_announcing(self.rank, stream, end, volume.discarded(stream))
             });
-            if reusable {
-                state.free.push_back(slot);
+            match reusable {
+                true if Segment::in_entry(entry).is_none() => state.cold.push(slot),
+                true => state.free.push_back(slot),
+                false => {}
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -25,6 +25,7 @@ const BODY: usize = 60_000;
 
 struct Log {
     host: Arc<Host>,
+    memory: File,
     spill: File,
     writer: Writer,
     /// Where each record ends.
@@ -47,8 +48,9 @@ impl Log {
         let spill = tempfile::tempfile().unwrap();
         let agent = std::process::id() as i32;
         let descriptors = Descriptors { agent, spill: spill.as_raw_fd(), ..Descriptors::default() };
-        let host = Arc::new(Host::create(settings, descriptors).unwrap().0);
-        Log { writer: new_writer(&host), host, spill, ends: Vec::new() }
+        let (host, memory) = Host::create(settings, descriptors).unwrap();
+        let host = Arc::new(host);
+        Log { writer: new_writer(&host), host, memory: memory.into(), spill, ends: Vec::new() }
     }
 
     fn append(&mut self, count: usize, size: usize) {
@@ -175,6 +177,21 @@ fn memory_stays_flat_while_snapshots_release_the_log() {
     assert!(log.segments_in_memory() <= 3);
     assert!(log.host.hold_for_snapshot(RECEIVER));
     assert!(!log.host.hold_for_start(RECEIVER));
+}
+
+#[test]
+fn the_memory_of_a_burst_is_given_back_and_its_slots_are_used_again() {
+    let mut log = Log::new(0);
+    let pages = |log: &Log| log.memory.metadata().unwrap().blocks() as usize * 512 / SEGMENT_BYTES;
+    log.writer.pool().want_snapshot_after(4 * SEGMENT_BYTES as u64);
+    log.append(400, BODY);
+    assert!(pages(&log) >= 99);
+    log.release_before(400);
+    log.append(4, BODY);
+    assert!(pages(&log) <= 12, "{} segments are still in memory", pages(&log));
+    log.append(300, BODY);
+    assert_eq!(log.segments_in_memory(), 100);
+    log.check_from(400);
 }
 
 #[test]
