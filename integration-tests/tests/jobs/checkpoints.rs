@@ -223,6 +223,47 @@ fn a_job_that_is_killed_outright_again_and_again_ends_right() {
     assert_continues(&parts.iter().collect::<Vec<_>>(), &long().succeed());
 }
 
+#[cfg(debug_assertions)]
+#[test]
+fn a_rank_survives_a_kill_at_each_step_of_a_checkpoint_and_a_jump() {
+    for point in [
+        "checkpoint-begun",
+        "checkpoint-written",
+        "checkpoint-reported",
+        "jump-begun",
+        "jump-reported",
+    ] {
+        let armed = tempfile::tempdir().unwrap();
+        fs::write(armed.path().join(point), "").unwrap();
+        let run = run().env("UNDYING_SNAPSHOTS", "off").env("UNDYING_FAIL_POINTS", armed.path());
+        let outcome = run.kill("rank:1@msg:150").succeed();
+        assert_eq!(outcome.restarted_ranks().len(), 2, "{point}: {outcome}");
+        assert!(!outcome.stderr.contains("whole job"), "{point}: {outcome}");
+        outcome.assert_same_lines_by_rank(&CLEAN, RANKS);
+        assert_clean_files(&outcome, &CLEAN);
+    }
+}
+
+#[cfg(debug_assertions)]
+#[test]
+fn a_job_survives_its_launchers_death_at_each_step_of_a_commit() {
+    let long = || run_of(&program("checkpoints.c"), 260);
+    let mut parts = vec![stopped(long())];
+    let (job_dir, armed) = (parts[0].path("job"), tempfile::tempdir().unwrap());
+    let points =
+        ["line-cut", "line-drafted", "files-rolled-back", "line-committed", "line-replaced"];
+    for (turn, point) in (1..).zip(points) {
+        fs::write(armed.path().join(point), "").unwrap();
+        // Each turn gets far enough for every rank to take a new checkpoint.
+        let run = resume(&job_dir).env("STOP_AT", (65 + 30 * turn).to_string());
+        let part = run.env("UNDYING_FAIL_POINTS", armed.path()).finish();
+        assert_eq!(part.status.code(), None, "{point}: {part}");
+        parts.push(part);
+    }
+    parts.push(resume(&job_dir).succeed());
+    assert_continues(&parts.iter().collect::<Vec<_>>(), &long().succeed());
+}
+
 #[test]
 fn a_damaged_newest_checkpoint_falls_back_to_the_line_before() {
     let first = stopped(run());

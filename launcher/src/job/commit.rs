@@ -13,6 +13,7 @@ use std::sync::{Arc, OnceLock};
 use undying_checkpoint::store::{LINE, Line, LineMember, PROLOGUE, Store};
 use undying_log::archive::{self, Run};
 use undying_log::{Host, sealed};
+use undying_os::fail_point;
 use undying_protocol::ledger::Ledger;
 use undying_protocol::stream::StreamId;
 use undying_protocol::{Position, Rank};
@@ -125,6 +126,7 @@ impl Commit {
             file.value(&line)?;
             file.section(&self.input.0)?;
             self.write_log(file)?;
+            fail_point::reach("line-drafted");
             let checkpoints = host
                 .ranks()
                 .zip(&self.members)
@@ -135,6 +137,7 @@ impl Commit {
             }
             undying_undo::sync(&store.0)
         })?;
+        fail_point::reach("line-committed");
         Ok(line)
     }
 

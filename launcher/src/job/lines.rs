@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread::JoinHandle;
 
 use undying_checkpoint::store::{self, Checkpoint, Line, Streams};
+use undying_os::fail_point;
 use undying_protocol::Rank;
 use undying_record::format::Event;
 
@@ -144,6 +145,7 @@ impl Job {
             self.members.iter().filter_map(|member| member.life.checkpoint.clone()).collect();
         let begun = undying_undo::begin(&self.job_dir.path, generation).and_then(|()| {
             self.host.begin_generation(generation);
+            fail_point::reach("line-cut");
             if self.host.ranks().any(|rank| self.host.board(rank).unreplayable.load(SeqCst)) {
                 return Err(io::Error::other(
                     "a rank has since done something that cannot be replayed",
@@ -188,6 +190,7 @@ impl Job {
                 // The job is getting somewhere, so earlier restarts no longer count against it.
                 self.restarts = 0;
                 self.delete_old_lines();
+                fail_point::reach("line-replaced");
                 self.sweep_store();
             }
             Err(error) => self.abandon_commit(generation, &error),

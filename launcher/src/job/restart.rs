@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use undying_checkpoint::store::{PROLOGUE, Verified};
 use undying_log::archive::{self, Loader};
 use undying_log::sealed;
-use undying_os::process;
+use undying_os::{fail_point, process};
 use undying_protocol::control::Marks;
 use undying_protocol::ladder::{self, JOB_RESTARTS, Rung, Situation};
 use undying_protocol::ledger::Ledger;
@@ -88,6 +88,7 @@ impl Job {
         {
             self.delete_line(later);
         }
+        fail_point::reach("files-rolled-back");
         self.delete_old_lines();
         if let Some(displaced) = rollback.displaced {
             say(format!(

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use undying_checkpoint::store::{self, Checkpoint, Store};
 use undying_log::sealed;
+use undying_os::fail_point;
 use undying_protocol::Divergence;
 use undying_protocol::control::Report;
 use undying_protocol::endpoint::Medium;
@@ -110,6 +111,7 @@ impl Session {
         self.endpoint.check_nothing_is_missing();
         self.endpoint.medium.before_jump = false;
         self.endpoint.jump(&checkpoint.place);
+        fail_point::reach("jump-begun");
         undying_recorder::jump(&undying_recorder::Place {
             journal: checkpoint.journal,
             bytes: checkpoint.process,
@@ -119,6 +121,7 @@ impl Session {
         self.life.received_before = tether.board().receives.load(Relaxed);
         tether.board().jumping.store(false, SeqCst);
         tether.ask(Report::Jumped);
+        fail_point::reach("jump-reported");
         Restored { objects: checkpoint.objects, items: checkpoint.items, file, tether }
     }
 
@@ -160,12 +163,15 @@ impl Session {
             std::fs::create_dir_all(store.checkpoints())?;
             let mut file = sealed::Writer::create(&store.draft(tether.rank), store::CHECKPOINT)?;
             file.value(&checkpoint)?;
+            fail_point::reach("checkpoint-begun");
             items.iter().try_for_each(|(_, bytes)| file.section(bytes))?;
             file.finish()
         };
         write().inspect_err(|_| drop(std::fs::remove_file(store.draft(tether.rank))))?;
+        fail_point::reach("checkpoint-written");
         let replayable = !self.life.prologue_is_unreplayable;
         tether.ask(Report::Checkpointed { takes_snapshots: self.takes_snapshots(), replayable });
+        fail_point::reach("checkpoint-reported");
         Ok(())
     }
 }
