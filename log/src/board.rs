@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use undying_protocol::Incarnation;
 use undying_protocol::control::Marks;
 
-use crate::Bell;
 use crate::layout::BOARD_BYTES;
+use crate::{Bell, Gates, Whereabouts};
 
 /// # Safety
 /// The type holds only atomics, and all zeros is a valid value of it.
@@ -22,6 +22,8 @@ unsafe impl Shared for AtomicU64 {}
 unsafe impl Shared for Orders {}
 // SAFETY: as above.
 unsafe impl Shared for Signals {}
+// SAFETY: as above.
+unsafe impl Shared for Gates {}
 // SAFETY: as above.
 unsafe impl Shared for Board {}
 // SAFETY: as above.
@@ -77,6 +79,7 @@ pub struct Orders {
     /// The agent's descriptors of the rank's standard streams (-1: none) and of the daemon's pipe.
     pub standard_streams: [AtomicI32; 3],
     pub daemon_pipe: AtomicI32,
+    pub whereabouts: Whereabouts,
 }
 
 impl Orders {
@@ -115,6 +118,8 @@ pub struct Signals {
     pub spill_wanted: AtomicU32,
     /// An injected fault: the daemon is to close its connections.
     pub cut_wanted: AtomicBool,
+    /// A neighbour has left the host: the rank is to read its messages from the inbox.
+    pub reroute_wanted: AtomicBool,
 }
 
 /// Whether some process is the rank.

@@ -3,7 +3,6 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use undying_protocol::control::Transport;
 use undying_protocol::ledger::Ledger;
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::RecoveryPoint;
@@ -95,9 +94,9 @@ impl Ledger for Host {
     }
 
     fn incoming(&self, rank: Rank, source: Rank) -> (Rank, StreamId) {
-        match self.settings.transport {
-            Transport::Tcp if source != rank => (rank, StreamId::From(source)),
-            _ => (source, StreamId::To(rank)),
+        match self.reads_in_place(rank, source) {
+            true => (source, StreamId::To(rank)),
+            false => (rank, StreamId::From(source)),
         }
     }
 
@@ -110,7 +109,11 @@ impl Ledger for Host {
     }
 
     fn volatile(&self, rank: Rank, stream: StreamId) -> Position {
-        Position(self.volatile_word(rank, stream).load(SeqCst))
+        // A rank on another host replays from its own inbox.
+        match self.holds_log_of(rank) {
+            true => Position(self.volatile_word(rank, stream).load(SeqCst)),
+            false => Position::END,
+        }
     }
 
     fn set_volatile(&self, rank: Rank, stream: StreamId, position: Position) {

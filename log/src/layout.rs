@@ -1,8 +1,8 @@
 //! Where everything lies in a host's memory. Only touched pages take room.
 //!
 //! ```text
-//! | preamble | orders, by rank | common | rank 0's part | daemon 0's part | rank 1's part | ...
-//!   the agent writes these     everyone
+//! | preamble | gates | orders, by rank | common | rank 0's part | daemon 0's part | rank 1's part | ...
+//!   the agent writes these             everyone
 //!
 //! rank's part    | board | live, volatile and durable needs | prologue ends | notebook | messages | journal |
 //! daemon's part  | board | spilled | waived | dropped | spill directory | inbox |
@@ -16,6 +16,7 @@ use std::ops::Range;
 use undying_protocol::Rank;
 use undying_protocol::stream::StreamId;
 
+use crate::Gates;
 use crate::board::{Orders, Signals};
 use crate::notebook::NOTEBOOK_BYTES;
 
@@ -51,8 +52,12 @@ impl Layout {
         BOARD_BYTES + index * (8 * self.streams()).next_multiple_of(128)
     }
 
+    pub fn gates(&self) -> usize {
+        PREAMBLE_BYTES
+    }
+
     pub fn orders(&self, rank: Rank) -> usize {
-        PREAMBLE_BYTES + rank.index() * size_of::<Orders>()
+        self.gates() + size_of::<Gates>() + rank.index() * size_of::<Orders>()
     }
 
     pub fn common(&self) -> Range<usize> {

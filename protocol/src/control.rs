@@ -1,6 +1,7 @@
 //! What the launcher, the daemons and the ranks tell one another.
 
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use bincode::Options;
@@ -63,6 +64,12 @@ pub struct Settings {
     pub record: bool,
     /// One rank of a job that has ended is being replayed, with no other.
     pub solo: bool,
+    /// The job has more than one host, spares included.
+    pub several_hosts: bool,
+    /// The ports that daemons may listen on. `None` is any.
+    pub ports: Option<RangeInclusive<u16>>,
+    /// The host on which each rank first started. It stays the same when the rank moves.
+    pub home_of_rank: Vec<u32>,
 }
 
 /// How many bytes a rank has read from its standard input, and written to its two outputs.
@@ -80,6 +87,13 @@ pub enum Report {
     DaemonReady {
         port: u16,
     },
+    /// The daemon has caught up with this value of the gates' `routes`: no stream of a rank that
+    /// has left its host will grow, until that rank is back.
+    Rerouted {
+        routes: u64,
+    },
+    /// *Asked*, and answered once the launcher has every determinant that this host has logged.
+    KeepDeterminants,
     SpawnFailed {
         reason: String,
     },

@@ -115,7 +115,8 @@ impl Job {
             }
             Report::Strike { blow, answer_to } => self.inject_on_request(blow, rank, answer_to),
             Report::Tripped => self.inject_at_message(rank),
-            Report::MarkStreams => self.answer(rank, marks),
+            Report::Rerouted { .. } => {}
+            Report::MarkStreams | Report::KeepDeterminants => self.answer(rank, marks),
             Report::SeekStreams(marks) => {
                 self.seek_streams(rank, marks)?;
                 self.answer(rank, marks);

@@ -93,6 +93,9 @@ fn settings(spec: &JobSpec, secret: [u8; 32], job_dir: &JobDir, scratch: PathBuf
         cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
         record: spec.record,
         solo: false,
+        several_hosts: false,
+        ports: None,
+        home_of_rank: vec![0; spec.ranks as usize],
         job_dir: job_dir.path.clone(),
         scratch,
     }
