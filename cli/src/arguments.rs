@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
-use undying_launcher::{Fault, JobSpec, MAX_RANKS, OnDivergence, Toolkit, Transport};
+use undying_launcher::{Error, Fault, JobSpec, MAX_RANKS, OnDivergence, Toolkit, Transport};
 
 use crate::demo::Demo;
+use crate::hosts::HostOptions;
 use crate::values;
 
 /// An MPI that survives kill -9.
@@ -156,12 +157,16 @@ pub struct SharedOptions {
     /// Disk for each rank's log [default: its share of half of what is free]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     log_disk: Option<u64>,
+
+    #[command(flatten)]
+    pub hosts: HostOptions,
 }
 
 impl SharedOptions {
     pub fn into_spec(self, toolkit: Option<Toolkit>) -> JobSpec {
         JobSpec {
             toolkit,
+            network: self.hosts.network(),
             faults: self.kill,
             mtbf: self.mtbf,
             seed: self.seed,
@@ -177,8 +182,9 @@ impl SharedOptions {
 }
 
 impl RunOptions {
-    pub fn into_spec(mut self, toolkit: Option<Toolkit>) -> JobSpec {
-        JobSpec {
+    pub fn into_spec(mut self, toolkit: Option<Toolkit>) -> Result<JobSpec, Error> {
+        Ok(JobSpec {
+            layout: self.shared.hosts.choice()?.layout(self.shape.ranks)?,
             ranks: self.shape.ranks,
             program: self.command.remove(0),
             arguments: self.command,
@@ -186,6 +192,6 @@ impl RunOptions {
             on_divergence: self.on_divergence,
             job_dir: self.job_dir,
             ..self.shared.into_spec(toolkit)
-        }
+        })
     }
 }

@@ -7,6 +7,7 @@ mod chaos;
 mod compiler;
 mod demo;
 mod fortran;
+mod hosts;
 mod inspect;
 mod kill;
 mod prefix;
@@ -26,10 +27,11 @@ pub const USAGE: u8 = 2;
 
 fn execute(command: Command) -> Result<u8, Error> {
     match command {
-        Command::Run(options) => undying_launcher::run(options.into_spec(Some(BUNDLE.install()?))),
+        Command::Run(options) => undying_launcher::run(options.into_spec(Some(BUNDLE.install()?))?),
         Command::Resume { job_dir, from_start, shared } => undying_launcher::resume(
             &job_dir,
             from_start,
+            &shared.hosts.choice()?,
             shared.into_spec(Some(BUNDLE.install()?)),
         ),
         Command::Chaos(options) => Ok(chaos::run(options)),

@@ -1,5 +1,6 @@
 //! Sizes, times and faults, as people type them.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use undying_launcher::{Blow, Fault, Moment, Victim};
@@ -18,6 +19,15 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 pub fn period(text: &str) -> Result<Duration, String> {
     let long_enough = |&time: &Duration| time >= Duration::from_millis(1);
     Some(duration(text)?).filter(long_enough).ok_or_else(|| "it must be at least 1ms".into())
+}
+
+/// Reads `FIRST-LAST`, or `FIRST:LAST` as MPICH has it.
+pub fn ports(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
+    match [first, last].map(|port| port.trim().parse()) {
+        [Ok(first @ 1..), Ok(last)] if first <= last => Ok(first..=last),
+        _ => Err("a range of ports looks like 50000-50999".into()),
+    }
 }
 
 /// Reads `KIND:RANK`, or a bare `RANK`.

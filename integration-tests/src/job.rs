@@ -97,8 +97,12 @@ impl Job {
         self.home.path().join("work").join(name)
     }
 
+    /// On a lab, the process that was started on the host, and not the one that took it there.
     pub fn launcher_pid(&self) -> i32 {
-        self.launcher.id() as i32
+        let pid = self.launcher.id() as i32;
+        let read = |file: &str| std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok();
+        let guest = || read(&format!("task/{pid}/children"))?.trim().parse().ok();
+        read("comm").filter(|name| name == "nsenter\n").and_then(|_| guest()).unwrap_or(pid)
     }
 
     /// Adds to the job's input, without waiting for the job to read it.
@@ -176,7 +180,7 @@ impl Job {
     }
 
     pub fn signal_launcher(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.launcher), signal).unwrap();
+        kill_process(Pid::from_raw(self.launcher_pid()).unwrap(), signal).unwrap();
     }
 
     /// Signals the launcher's process group, as a terminal does for Ctrl-C.

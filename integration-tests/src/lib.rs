@@ -13,6 +13,7 @@
 #![forbid(unsafe_code)]
 
 mod job;
+mod lab;
 mod outcome;
 pub mod peers;
 mod processes;
@@ -22,6 +23,7 @@ mod stepper;
 mod usage;
 
 pub use job::Job;
+pub use lab::Lab;
 pub use outcome::Outcome;
 pub use processes::Process;
 pub use programs::{

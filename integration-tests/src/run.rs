@@ -42,6 +42,12 @@ impl Run {
         }
     }
 
+    /// Puts another command, such as `salloc` and its options, in front of this one.
+    pub fn under(mut self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Run {
+        self.launcher.splice(..0, words.into_iter().map(|word| word.as_ref().into()));
+        self
+    }
+
     /// Adds a word before the program's name.
     pub fn option(mut self, word: impl AsRef<OsStr>) -> Run {
         self.launcher.push(word.as_ref().into());

@@ -17,6 +17,10 @@ pub enum Error {
     NoSuchRank { rank: u32, ranks: u32 },
     #[error("there is no link to cut: only --transport tcp makes connections within a host")]
     NoLinks,
+    #[error(transparent)]
+    Hosts(#[from] undying_hosts::Error),
+    #[error("{0}")]
+    Usage(String),
     #[error("{0} has no process just now")]
     NoVictim(String),
     #[error(transparent)]
@@ -45,7 +49,7 @@ impl Error {
         match self {
             Error::NoSuchProgram(_) => 127,
             Error::NotExecutable(_) | Error::ForeignAbi { .. } => 126,
-            Error::NoSuchRank { .. } | Error::NoLinks => 2,
+            Error::NoSuchRank { .. } | Error::NoLinks | Error::Hosts(_) | Error::Usage(_) => 2,
             _ => 1,
         }
     }

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use undying_hosts::{Layout, Network};
+
 use crate::{Fault, OnDivergence, Toolkit, Transport};
 
 /// The most ranks on one host.
@@ -12,6 +14,8 @@ pub const MAX_RANKS: u32 = 4096;
 #[derive(Debug, Default)]
 pub struct JobSpec {
     pub ranks: u32,
+    pub layout: Layout,
+    pub network: Network,
     pub program: OsString,
     pub arguments: Vec<OsString>,
     /// The library to preload. A Rust program that links the runtime needs none.

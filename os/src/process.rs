@@ -5,6 +5,8 @@ use std::fs;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
@@ -109,6 +111,19 @@ pub fn ignores(signal: i32) -> bool {
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
         .is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
+/// Has the kernel kill the command's process when the thread that spawns it ends. This is for
+/// programs that cannot watch a lifeline, such as `ssh`.
+pub fn tie_to_this_thread(command: &mut Command) -> &mut Command {
+    let parent = rustix::process::getpid();
+    let tie = move || {
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        let is_orphan = rustix::process::getppid() != Some(parent);
+        if is_orphan { Err(rustix::io::Errno::SRCH.into()) } else { Ok(()) }
+    };
+    // SAFETY: between fork and exec it only makes system calls, and allocates nothing.
+    unsafe { command.pre_exec(tie) }
 }
 
 /// Makes orphans below this process its children.

@@ -8,6 +8,7 @@ mod fail_points;
 mod faults;
 mod inspect;
 mod kills;
+mod lab;
 mod lammps;
 mod libraries;
 mod log_limits;

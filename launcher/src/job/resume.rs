@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::Path;
 
 use undying_checkpoint::store::Verified;
+use undying_hosts::HostChoice;
 use undying_log::sealed::Fault;
 
 use super::commit::checksum;
@@ -50,7 +51,12 @@ fn check_programs(verified: &Verified) -> Result<(), Error> {
 
 /// Continues a job from its last committed line, and returns its exit code. Nothing is changed
 /// until everything has been checked. What the job's manifest says replaces that part of `options`.
-pub fn resume(path: &Path, from_start: bool, mut options: JobSpec) -> Result<u8, Error> {
+pub fn resume(
+    path: &Path,
+    from_start: bool,
+    hosts: &HostChoice,
+    mut options: JobSpec,
+) -> Result<u8, Error> {
     let job_dir = JobDir::open(path)?;
     let manifest = job_dir.manifest.clone();
     if manifest.finished {
@@ -65,6 +71,7 @@ pub fn resume(path: &Path, from_start: bool, mut options: JobSpec) -> Result<u8,
 
     let spec = JobSpec {
         ranks: manifest.ranks,
+        layout: hosts.layout(manifest.ranks)?,
         program: manifest.program,
         arguments: manifest.arguments,
         toolkit: options.toolkit.filter(|_| manifest.preloaded),
