@@ -9,8 +9,11 @@
 
 #![forbid(unsafe_code)]
 
+mod aggregation;
+pub mod channel;
 mod partial;
 mod plan;
+mod rootless;
 mod schedule;
 mod strategies;
 

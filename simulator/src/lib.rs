@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod channels;
 mod collective;
 mod daemon;
 mod faults;

@@ -10,6 +10,7 @@ use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Position, Rank};
 
 use crate::Count;
+use crate::channels::User;
 use crate::oracle::History;
 use crate::program::Program;
 use crate::streams::Stream;
@@ -18,6 +19,7 @@ use crate::world::{Life, World};
 pub struct Checkpoint {
     place: Place,
     program: Program,
+ user: User,
     /// What the rank had released.
     history: History,
 }
@@ -46,7 +48,7 @@ impl World {
             endpoint.check_nothing_is_missing();
             endpoint.medium.before_jump = false;
             endpoint.jump(&checkpoint.place);
-            process.program = checkpoint.program.clone();
+            (process.program, process.user) = (checkpoint.program.clone(), checkpoint.user.clone());
         } else if !board.prologue_ended.get() {
             let Some(place) = endpoint.place() else {
                 return machine.violate(format!("rank {rank} is busy at the end of its prologue"));
@@ -69,7 +71,7 @@ impl World {
             events: member.history.events[..program.events].to_vec(),
             ..History::default()
         };
-        let checkpoint = Checkpoint { place, program, history };
+        let checkpoint = Checkpoint { place, program, user: process.user.stored(), history };
         let point = checkpoint.recovery_point();
         (member.checkpoint, member.awaits_line) = (Some(checkpoint.into()), true);
         machine.as_agent(|| {

@@ -5,6 +5,7 @@
 
 use undying_protocol::{Pattern, Rank};
 
+use crate::channels::oracle::Note;
 use crate::plan::Plan;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +38,7 @@ pub enum Event {
         operation: usize,
         content: u64,
     },
+    Channel(Note),
 }
 
 pub fn mix(state: u64, value: u64) -> u64 {

@@ -2,9 +2,11 @@
 //! receiving it depends on what that rank has seen so far.
 
 use fastrand::Rng;
+use undying_collectives::channel::Shape;
 use undying_protocol::message::FLIT_BYTES;
 use undying_protocol::{Class, Context, Envelope, Rank, Tag};
 
+use crate::channels::{self, plan::Act};
 use crate::collective::{Kind, Operation};
 
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +32,8 @@ pub struct Round {
     /// By rank, the indices of the messages that it sends, in order, and of those that it gets.
     pub sends: Vec<Vec<usize>>,
     pub receives: Vec<Vec<usize>>,
+    /// By rank, what it does with its channels before anything else.
+    pub acts: Vec<Vec<Act>>,
     /// Collectives that start with the round, each with the round at whose end it is waited for.
     pub background: Vec<(Operation, usize)>,
     /// The collective that ends the round.
@@ -45,6 +49,8 @@ pub struct Plan {
     pub adaptive: bool,
     /// Whether the first round is a prologue, and checkpoints may follow the others.
     pub checkpoints: bool,
+    /// None, or an engine, brackets and a stream, which last the whole job.
+    pub channels: Vec<Shape>,
     pub messages: Vec<Message>,
     pub rounds: Vec<Round>,
     pub operations: Vec<Operation>,
@@ -89,7 +95,9 @@ impl Plan {
                 plan.rounds[round].blocking = Some(draw_operation(&mut plan, random));
             }
         }
-        plan.finalize()
+        let mut plan = plan.finalize();
+ channels::plan::add_to(&mut plan);
+ plan
     }
 
     /// Each round, every rank sends 1 KiB to both neighbours in a ring, and all reduce one word.

@@ -3,9 +3,14 @@
 
 use undying_collectives::Team;
 use undying_protocol::endpoint::{Decision, Direct, Ticket};
+use undying_protocol::ledger::Ledger;
 use undying_protocol::matching::PendingId;
 use undying_protocol::{Class, Pattern};
 
+use crate::Count;
+use crate::channels::oracle::Note;
+use crate::channels::plan::Act;
+use crate::channels::{Attempt, User};
 use crate::collective::{Execution, Operation};
 use crate::medium::{Endpoint, Received};
 use crate::oracle::{Event, History, hash, hash_bytes, payload};
@@ -42,6 +47,7 @@ impl Handle {
 pub struct Process {
     pub endpoint: Endpoint,
     pub program: Program,
+ pub user: User,
     /// In step with the program's requests.
     handles: Vec<Handle>,
     claimed: Option<PendingId>,
@@ -54,6 +60,7 @@ pub struct Process {
 impl Process {
     pub fn new(endpoint: Endpoint, program: Program) -> Process {
         Process {
+ user: User::new(&program.plan.channels, &endpoint),
             endpoint,
             program,
             handles: Vec::new(),
@@ -68,7 +75,12 @@ impl Process {
     pub fn step(&mut self, history: &mut History) -> Status {
         let moved = self.call.is_none() || self.progress();
         let call = self.call.take().unwrap_or_else(|| self.begin_call(history));
+        if matches!(call, Call::Restore | Call::Checkpoint) {
+            // As in the product, a recovering rank first relays all that it had relayed before.
+            while self.endpoint.medium.machine.is_recovering(self.program.rank) && self.progress() {}
+        }
         match call {
+            Call::Channel(act) => return self.act(act, moved, history),
             Call::Restore => return Status::Restores,
             Call::Checkpoint => return Status::Checkpoints,
             Call::Finalize => {
@@ -79,6 +91,23 @@ impl Process {
         }
         self.call = self.attempt(call, history);
         if moved || self.call != Some(call) { Status::Running } else { Status::Idle }
+    }
+
+    fn act(&mut self, act: Act, moved: bool, history: &mut History) -> Status {
+        let mut notes = Vec::new();
+        let attempt = self.user.attempt(&mut self.endpoint, act, self.program.digest, &mut notes);
+        self.call = (!matches!(attempt, Attempt::Done)).then_some(Call::Channel(act));
+        for note in notes {
+            let count = match note {
+                Note::Decided { approved: true, .. } => Some(Count::Approvals),
+                Note::Decided { approved: false, .. } => Some(Count::Rejections),
+                Note::Got { .. } => Some(Count::ChannelMessages),
+                Note::Sent { .. } | Note::Voted { .. } => None,
+            };
+            count.inspect(|&count| self.endpoint.medium.machine.count(count, 1));
+            self.see(Event::Channel(note), history);
+        }
+        if moved || !matches!(attempt, Attempt::Waits) { Status::Running } else { Status::Idle }
     }
 
     pub fn waiting_call(&self) -> Option<Call> {
@@ -93,6 +122,9 @@ impl Process {
         {
             history.posted.push(self.endpoint.medium.machine.step());
         }
+        if !matches!(call, Call::Channel(_) | Call::Send { .. } | Call::Restore | Call::Checkpoint) {
+            self.user.channels.before_blocking(&mut self.endpoint);
+        }
         if let Call::Choose { blocking, .. } | Call::Probe { blocking, .. } = call {
             self.decision = Decision::new(blocking);
             if !self.endpoint.outcomes.is_replaying() {
@@ -103,7 +135,7 @@ impl Process {
     }
 
     fn progress(&mut self) -> bool {
-        let mut moved = self.endpoint.progress();
+        let mut moved = self.endpoint.progress() | self.user.channels.progress(&mut self.endpoint);
         for handle in &mut self.handles {
             if let Handle::Collective(execution) = handle {
                 moved |= execution.advance(&mut self.endpoint);
@@ -180,7 +212,7 @@ impl Process {
             Call::Collective(operation) => {
                 return Some(Call::Wait(self.start(operation, Class::Collective, 0, history)));
             }
-            Call::Restore | Call::Checkpoint | Call::Finalize => unreachable!("the step returned"),
+            Call::Channel(_) | Call::Restore | Call::Checkpoint | Call::Finalize => unreachable!("the step returned"),
         }
         None
     }

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use undying_protocol::endpoint::Want;
 use undying_protocol::{Pattern, Rank};
 
+use crate::channels::plan::Act;
 use crate::collective::Operation;
 use crate::oracle::{Event, hash, mix};
 use crate::plan::Plan;
@@ -26,6 +27,7 @@ pub enum Call {
     Free(usize),
     Start(Operation, usize),
     Collective(Operation),
+    Channel(Act),
     Restore,
     Checkpoint,
     Finalize,
@@ -56,7 +58,8 @@ pub struct Program {
     pub events: usize,
     pub receives: u64,
     round: usize,
-    /// How many of the round's collectives and messages it has begun.
+    /// How many of the round's acts, collectives and messages it has begun.
+ acted: usize,
     started: usize,
     sent: usize,
     has_joined_collective: bool,
@@ -77,7 +80,7 @@ impl Program {
             events: 0,
             receives: 0,
             round: 0,
-            started: 0,
+            acted: 0, started: 0,
             sent: 0,
             has_joined_collective: false,
             requests: Vec::new(),
@@ -95,6 +98,7 @@ impl Program {
             Event::Cancelled { order: value }
             | Event::Polled(value)
             | Event::Collected { content: value, .. } => value,
+Event::Channel(note) => note.digest(),
             Event::Sends { .. } | Event::Contributes { .. } => 0,
         };
         (self.digest, self.events) = (mix(self.digest, value), self.events + 1);
@@ -114,6 +118,8 @@ impl Program {
         self.digest = mix(self.digest, 1);
         let random = &mut Rng::with_seed(self.digest);
         let Some(round) = plan.rounds.get(self.round) else { return Call::Finalize };
+if let Some(&act) = round.acts.get(self.rank.index()).and_then(|acts| acts.get(self.acted)) {
+ self.acted += 1; return Call::Channel(act); }
         if let Some(&(operation, due)) = round.background.get(self.started) {
             self.started += 1;
             return Call::Start(operation, due);
@@ -134,7 +140,7 @@ impl Program {
             self.has_joined_collective = true;
             return Call::Collective(operation);
         }
-        (self.round, self.started, self.sent) = (self.round + 1, 0, 0);
+        (self.round, self.acted, self.started, self.sent) = (self.round + 1, 0, 0, 0);
         self.has_joined_collective = false;
         if let Some(round) = plan.rounds.get(self.round) {
             self.expected.clone_from(&round.receives[self.rank.index()]);

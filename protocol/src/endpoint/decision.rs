@@ -58,6 +58,24 @@ impl Decision {
         conclude(owner.as_mut(), fits)
     }
 
+    /// Like [`Decision::choose`] for one of too many choices to try: `find` names one that is ready.
+    /// In a replay `is_ready` waits for the logged one, or says with `None` that there is no such.
+    #[inline]
+    pub fn pick<M: Medium, B: Buffer>(
+        &mut self,
+        endpoint: &mut Endpoint<M, B>,
+        find: impl FnOnce() -> Option<u32>,
+        is_ready: impl FnMut(u32) -> Option<bool>,
+        chosen: &mut Vec<u32>,
+    ) -> Option<()> {
+        if !self.recall(endpoint, chosen) {
+            chosen.extend(find());
+            return self.store(endpoint, chosen);
+        }
+        let fits = self.confirm(chosen, is_ready)?;
+        conclude(endpoint, fits)
+    }
+
     /// The message that a receive with `pattern` would get. `chosen` is scratch space for the call.
     pub fn probe<M: Medium, B: Buffer>(
         &mut self,

@@ -2,6 +2,7 @@
 //! finds its inputs already in the streams, and its outputs already written.
 
 mod decision;
+mod intake;
 mod jump;
 mod receive;
 mod regenerate;
@@ -11,6 +12,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 pub use self::decision::{Decision, Want};
+pub use self::intake::{Intake, Taken};
 pub use self::jump::{PeerPlace, Place};
 pub use self::receive::{Completion, Direct, Ticket};
 use self::receive::{Inbound, Receive};

@@ -277,7 +277,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
 
     /// Matches or queues the next message from `source`. False if there is none.
     #[inline]
-    fn take_in(&mut self, source: Rank) -> bool {
+    pub(super) fn take_in(&mut self, source: Rank) -> bool {
         let inbound = &mut self.inbound[source.index()];
         let Some(message) = Logged::find(&mut inbound.reader, source, &mut inbound.cursor) else {
             return false;
@@ -339,15 +339,20 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         if !flits.is_complete() {
             return (flits.offset() > before, false);
         }
-        let (header, end) = (message.header, flits.adjacent_end().unwrap_or(message.first.end()));
-        let received = &mut self.inbound[header.envelope.peer.index()].received;
-        *received = flits.end().max(*received);
-        *state = State::Done(Completion::of(&header));
+        let (message, flits) = (*message, *flits);
+        *state = State::Done(Completion::of(&message.header));
         if *abandoned {
             self.receives.remove(key);
         }
-        self.complete(&header, end);
+        self.complete_flits(&message, &flits);
         (true, true)
+    }
+
+    #[inline]
+    pub(super) fn complete_flits(&mut self, Logged { header, first }: &Logged, flits: &Flits) {
+        let received = &mut self.inbound[header.envelope.peer.index()].received;
+        *received = flits.end().max(*received);
+        self.complete(header, flits.adjacent_end().unwrap_or(first.end()));
     }
 
     #[inline(always)]
