@@ -1,44 +1,18 @@
-//! The calls of `undying.h`.
+//! The checkpoints of `undying.h`.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 
 use undying_runtime::session::{self, CheckpointError, Restored};
 
-use crate::call::{Call, NO_OWNER};
+use crate::extension::{Failure, run};
 use crate::state::State;
-
-const ERR_ARGUMENT: i32 = -1;
-const ERR_ORDER: i32 = -2;
-const ERR_BUSY: i32 = -3;
-const ERR_STORAGE: i32 = -4;
 
 /// The memory that the program has named for its checkpoints.
 #[derive(Default)]
 pub struct Protected {
     regions: BTreeMap<String, (*mut u8, usize)>,
     prologue_ended: bool,
-}
-
-fn refuse(function: &str, code: i32, reason: impl std::fmt::Display) -> i32 {
-    session::notice(format!("{function} failed: {reason}"));
-    code
-}
-
-fn run(
-    function: &'static str,
-    body: impl FnOnce(&mut Call) -> Result<i32, CheckpointError>,
-) -> i32 {
-    let mut code = 0;
-    Call::run(function, NO_OWNER, |call| {
-        code = body(call).unwrap_or_else(|error| match error {
-            CheckpointError::Order(_) => refuse(function, ERR_ORDER, error),
-            CheckpointError::Busy(_) => refuse(function, ERR_BUSY, error),
-            CheckpointError::Storage(_) => refuse(function, ERR_STORAGE, error),
-        });
-        Ok(())
-    });
-    code
 }
 
 /// Evaluates `$body` for each table of handles, in turn.
@@ -80,15 +54,14 @@ fn fill(protected: &Protected, restored: &mut Restored) {
 /// `name` is a C string, and the region stays valid until its name is used again or the job ends.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn undying_protect(name: *const c_char, data: *mut u8, bytes: usize) -> i32 {
-    const FUNCTION: &str = "undying_protect";
-    run(FUNCTION, |call| {
+    run("undying_protect", |call| {
         // SAFETY: the caller vouches for it.
         let name =
             (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_str().ok()).flatten();
         let Some(name) =
             name.filter(|_| bytes == 0 || !data.is_null() && bytes <= isize::MAX as usize)
         else {
-            return Ok(refuse(FUNCTION, ERR_ARGUMENT, "it needs a name in UTF-8, and memory"));
+            return Err(Failure::argument("it needs a name in UTF-8, and memory"));
         };
         let protected = &mut call.protected;
         if protected.prologue_ended
@@ -96,7 +69,8 @@ pub unsafe extern "C" fn undying_protect(name: *const c_char, data: *mut u8, byt
         {
             return Err(CheckpointError::Order(
                 "after the prologue, a region can only move; it keeps its name and size",
-            ));
+            )
+            .into());
         }
         let start = if bytes == 0 { std::ptr::dangling_mut() } else { data };
         protected.regions.insert(name.to_owned(), (start, bytes));
@@ -129,7 +103,8 @@ pub extern "C" fn undying_checkpoint() -> i32 {
         if let Some(noun) = late.filter(|_| call.protected.prologue_ended) {
             return Err(CheckpointError::Busy(format!(
                 "a {noun} that was made after the prologue is not freed"
-            )));
+            ))
+            .into());
         }
         let communicators: Vec<_> =
             call.communicators.all().map(|entry| entry.communicator.clone()).collect();
@@ -141,6 +116,6 @@ pub extern "C" fn undying_checkpoint() -> i32 {
                 (name.as_str(), unsafe { std::slice::from_raw_parts(start, size) })
             })
             .collect();
-        call.guard.checkpoint(objects, &items).map(|()| 0)
+        Ok(call.guard.checkpoint(objects, &items).map(|()| 0)?)
     })
 }

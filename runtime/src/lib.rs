@@ -24,4 +24,5 @@ pub use group::{Group, Likeness};
 pub use objects::Objects;
 pub use operation::{Operation, Predefined};
 pub use request::{Outcome, Status};
+pub use undying_collectives::channel;
 pub use world::{Checkpoints, World};

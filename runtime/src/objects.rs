@@ -1,11 +1,12 @@
 //! What the layers above message passing keep behind the session's lock.
 
 use slab::Slab;
+use undying_collectives::channel::Channels;
 
 use crate::collective::Workspace;
 use crate::communicator::Repeats;
 use crate::request::{Request, RequestId};
-use crate::session::Endpoint;
+use crate::session::{Endpoint, Voters};
 
 #[derive(Default)]
 pub struct Objects {
@@ -17,6 +18,8 @@ pub struct Objects {
     pub(crate) workspaces: Vec<Box<Workspace>>,
     /// Counts the communicators made without a parent.
     pub(crate) creations: Repeats,
+    pub(crate) channels: Channels,
+    pub(crate) voters: Voters,
 }
 
 // SAFETY: the reference counts inside, and every clone of them, are touched only under the lock.
@@ -29,16 +32,17 @@ impl Objects {
 
     pub(crate) fn end_prologue(&mut self) {
         self.requests.iter_mut().for_each(|(_, request)| request.early = true);
+        self.channels.end_prologue();
     }
 
     pub(crate) fn has_late_requests(&self) -> bool {
         self.requests.iter().any(|(_, request)| !request.early)
     }
 
-    /// Advances the nonblocking collectives, and says whether any moved.
+    /// Advances the channels and the nonblocking collectives, and says whether any moved.
     #[inline]
     pub fn progress(&mut self, endpoint: &mut Endpoint) -> bool {
-        let mut progressed = false;
+        let mut progressed = self.channels.progress(endpoint);
         if !self.running.is_empty() {
             self.running.retain(|id| {
                 let execution = self.requests[id.0].execution();

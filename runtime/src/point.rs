@@ -63,6 +63,7 @@ impl Route {
 
     /// Returns when the receiver has matched the message.
     pub fn send_synchronously(self, guard: &mut Guard, data: &Data) {
+        guard.before_blocking();
         let ticket = self.start_synchronous(guard, data);
         guard.wait_until(|session| {
             session.endpoint.is_done(ticket).then(|| session.endpoint.take(ticket))

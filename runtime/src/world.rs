@@ -70,10 +70,7 @@ impl<T: Serialize + DeserializeOwned> Checkpoints<T> {
     /// Ends the prologue. Gives the saved state, if this process is to go on from a checkpoint.
     pub fn restore(&self) -> Result<Option<T>, CheckpointError> {
         let Some(mut restored) = session::enter().end_prologue()? else { return Ok(None) };
-        let mut bytes = Vec::new();
-        restored.read_item(|_, piece| bytes.extend_from_slice(piece));
-        let encoding = bincode::options().with_limit(bytes.len() as u64);
-        Ok(Some(encoding.deserialize(&bytes).map_err(io::Error::other)?))
+        Ok(Some(restored.read_value().map_err(io::Error::other)?))
     }
 
     /// Saves `state`. It is local to the rank: there is no barrier.

@@ -19,7 +19,7 @@ use crate::world::{Life, World};
 pub struct Checkpoint {
     place: Place,
     program: Program,
- user: User,
+    user: User,
     /// What the rank had released.
     history: History,
 }

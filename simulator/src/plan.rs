@@ -96,8 +96,8 @@ impl Plan {
             }
         }
         let mut plan = plan.finalize();
- channels::plan::add_to(&mut plan);
- plan
+        channels::plan::add_to(&mut plan);
+        plan
     }
 
     /// Each round, every rank sends 1 KiB to both neighbours in a ring, and all reduce one word.

@@ -47,7 +47,7 @@ impl Handle {
 pub struct Process {
     pub endpoint: Endpoint,
     pub program: Program,
- pub user: User,
+    pub user: User,
     /// In step with the program's requests.
     handles: Vec<Handle>,
     claimed: Option<PendingId>,
@@ -60,7 +60,7 @@ pub struct Process {
 impl Process {
     pub fn new(endpoint: Endpoint, program: Program) -> Process {
         Process {
- user: User::new(&program.plan.channels, &endpoint),
+            user: User::new(&program.plan.channels, &endpoint),
             endpoint,
             program,
             handles: Vec::new(),
@@ -77,7 +77,8 @@ impl Process {
         let call = self.call.take().unwrap_or_else(|| self.begin_call(history));
         if matches!(call, Call::Restore | Call::Checkpoint) {
             // As in the product, a recovering rank first relays all that it had relayed before.
-            while self.endpoint.medium.machine.is_recovering(self.program.rank) && self.progress() {}
+            while self.endpoint.medium.machine.is_recovering(self.program.rank) && self.progress() {
+            }
         }
         match call {
             Call::Channel(act) => return self.act(act, moved, history),
@@ -122,7 +123,8 @@ impl Process {
         {
             history.posted.push(self.endpoint.medium.machine.step());
         }
-        if !matches!(call, Call::Channel(_) | Call::Send { .. } | Call::Restore | Call::Checkpoint) {
+        if !matches!(call, Call::Channel(_) | Call::Send { .. } | Call::Restore | Call::Checkpoint)
+        {
             self.user.channels.before_blocking(&mut self.endpoint);
         }
         if let Call::Choose { blocking, .. } | Call::Probe { blocking, .. } = call {
@@ -212,7 +214,9 @@ impl Process {
             Call::Collective(operation) => {
                 return Some(Call::Wait(self.start(operation, Class::Collective, 0, history)));
             }
-            Call::Channel(_) | Call::Restore | Call::Checkpoint | Call::Finalize => unreachable!("the step returned"),
+            Call::Channel(_) | Call::Restore | Call::Checkpoint | Call::Finalize => {
+                unreachable!("the step returned")
+            }
         }
         None
     }

@@ -59,7 +59,7 @@ pub struct Program {
     pub receives: u64,
     round: usize,
     /// How many of the round's acts, collectives and messages it has begun.
- acted: usize,
+    acted: usize,
     started: usize,
     sent: usize,
     has_joined_collective: bool,
@@ -80,7 +80,8 @@ impl Program {
             events: 0,
             receives: 0,
             round: 0,
-            acted: 0, started: 0,
+            acted: 0,
+            started: 0,
             sent: 0,
             has_joined_collective: false,
             requests: Vec::new(),
@@ -98,7 +99,7 @@ impl Program {
             Event::Cancelled { order: value }
             | Event::Polled(value)
             | Event::Collected { content: value, .. } => value,
-Event::Channel(note) => note.digest(),
+            Event::Channel(note) => note.digest(),
             Event::Sends { .. } | Event::Contributes { .. } => 0,
         };
         (self.digest, self.events) = (mix(self.digest, value), self.events + 1);
@@ -118,8 +119,11 @@ Event::Channel(note) => note.digest(),
         self.digest = mix(self.digest, 1);
         let random = &mut Rng::with_seed(self.digest);
         let Some(round) = plan.rounds.get(self.round) else { return Call::Finalize };
-if let Some(&act) = round.acts.get(self.rank.index()).and_then(|acts| acts.get(self.acted)) {
- self.acted += 1; return Call::Channel(act); }
+        if let Some(&act) = round.acts.get(self.rank.index()).and_then(|acts| acts.get(self.acted))
+        {
+            self.acted += 1;
+            return Call::Channel(act);
+        }
         if let Some(&(operation, due)) = round.background.get(self.started) {
             self.started += 1;
             return Call::Start(operation, due);

@@ -230,7 +230,7 @@ impl World {
         self.check_copies()?;
         let histories: Vec<_> = self.members.into_iter().map(|member| member.history).collect();
         oracle::judge(&self.plan, &histories)?;
- crate::channels::oracle::judge(&histories)?;
+        crate::channels::oracle::judge(&histories)?;
         if report[Count::FromLine] == 0 {
             oracle::check_receipts(&self.plan, &histories)?;
         }

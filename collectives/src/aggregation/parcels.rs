@@ -6,8 +6,6 @@
 //!
 //! The peer is the receiver on the way to a relay, and the sender on the last hop.
 
-
-
 use serde::{Deserialize, Serialize};
 
 pub const MAX_PARCEL_BYTES: usize = u32::MAX as usize;

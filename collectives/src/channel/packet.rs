@@ -33,7 +33,9 @@ pub enum Kind {
 }
 
 impl Kind {
- pub fn is_last(self) -> bool { matches!(self, Kind::LastBundle | Kind::LastRelayed) }
+    pub fn is_last(self) -> bool {
+        matches!(self, Kind::LastBundle | Kind::LastRelayed)
+    }
 }
 
 const KINDS: [Kind; 10] = {

@@ -114,7 +114,13 @@ impl Engine {
         1 + self.trees.children(origin).count()
     }
 
-    fn originate(&mut self, wire: &mut impl Wire, kind: Kind, id: u64, body: &[u8]) -> Result<Head> {
+    fn originate(
+        &mut self,
+        wire: &mut impl Wire,
+        kind: Kind,
+        id: u64,
+        body: &[u8],
+    ) -> Result<Head> {
         if self.is_closed {
             return Err(Refusal::Order("the engine has begun to drain, and sends no more".into()));
         }

@@ -136,6 +136,8 @@ pub fn finalize(call: &mut Call) -> Result {
         Other,
         "there is no MPI_Init left to match"
     );
+    // While the voters can still call MPI.
+    call.guard.drain_all().map_err(|refusal| error!(Other, "{refusal}"))?;
     let predefined = [MPI_COMM_SELF, MPI_COMM_WORLD].map(|raw| Handle::new(raw, "comm"));
     predefined
         .into_iter()

@@ -97,6 +97,7 @@ impl Execution {
 
     /// Takes the remaining steps, waiting where it must, and leaves the schedule ready to run again.
     pub fn finish(&mut self, guard: &mut Guard) -> Result {
+        guard.before_blocking();
         guard.note_collective(self.call, self.root);
         while let Some(step) = self.workspace.schedule.current() {
             match (step, &self.operation) {

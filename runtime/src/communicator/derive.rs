@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use undying_protocol::{Rank, Tag};
+use undying_protocol::{Context, Rank, Tag};
 
 use super::{Communicator, Lineage, Purpose};
 use crate::collective::allgather_words;
@@ -15,6 +15,11 @@ impl Communicator {
         Lineage::new(Purpose::Child)
             .with(self.context.0)
             .with(self.children.replace(self.children.get() + 1))
+    }
+
+    /// A message space for a channel. Like a duplicate, every member must make it.
+    pub(crate) fn private_context(&self) -> Context {
+        self.next_child().context()
     }
 
     pub fn duplicate(&self) -> Communicator {

@@ -101,6 +101,7 @@ impl RequestId {
     /// Collects the outcome. The caller must then replace the activity, whose ticket is spent.
     #[inline]
     fn settle(self, guard: &mut Guard) -> Outcome {
+        guard.before_blocking();
         if !self.is_ready(guard) {
             guard.wait_until(|session| self.is_ready(session).then_some(()));
         }

@@ -3,6 +3,8 @@
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use bincode::Options;
+use serde::de::DeserializeOwned;
 use undying_checkpoint::store::{self, Checkpoint, Store};
 use undying_log::sealed;
 use undying_os::fail_point;
@@ -13,6 +15,10 @@ use undying_protocol::stream::StreamId;
 use undying_tether::Tether;
 
 use super::{Guard, Session};
+
+/// The first item of a checkpoint, if the rank has made a channel. No name from C has a zero byte.
+/// The number is the version of its encoding.
+const CHANNELS: &str = "\0channels 1";
 
 #[derive(Debug, thiserror::Error)]
 pub enum CheckpointError {
@@ -55,6 +61,13 @@ impl Restored {
         let _inside = undying_recorder::enter();
         self.file.stream_section(visit).unwrap_or_else(|error| lost(self.tether, error));
     }
+
+    /// The next item, which was written with bincode.
+    pub fn read_value<T: DeserializeOwned>(&mut self) -> bincode::Result<T> {
+        let mut bytes = Vec::new();
+        self.read_item(|_, piece| bytes.extend_from_slice(piece));
+        bincode::options().with_limit(bytes.len() as u64).deserialize(&bytes)
+    }
 }
 
 impl Session {
@@ -78,6 +91,9 @@ impl Session {
         let busy = || Err(CheckpointError::Busy("a request is still active".into()));
         match &self.endpoint.0 {
             Some(_) if self.life.finalized => Err(CheckpointError::Order("MPI has been finalized")),
+            Some(_) if self.objects.voters.is_in_callback => {
+                Err(CheckpointError::Busy("a voter's callback is running".into()))
+            }
             Some(endpoint) if endpoint.has_receives() || self.objects.has_active_requests() => {
                 busy()
             }
@@ -122,7 +138,15 @@ impl Session {
         tether.board().jumping.store(false, SeqCst);
         tether.ask(Report::Jumped);
         fail_point::reach("jump-reported");
-        Restored { objects: checkpoint.objects, items: checkpoint.items, file, tether }
+        let mut restored =
+            Restored { objects: checkpoint.objects, items: checkpoint.items, file, tether };
+        if restored.items.first().is_some_and(|(name, _)| name == CHANNELS) {
+            restored.items.remove(0);
+            self.objects.channels = restored.read_value().unwrap_or_else(|error| {
+                (tether.host.on_loss)(&format!("its checkpoint's channels cannot be read: {error}"))
+            });
+        }
+        restored
     }
 
     fn write_checkpoint(
@@ -198,6 +222,7 @@ impl Guard {
         if self.endpoint.medium.before_jump {
             return Ok(Some(self.jump(tether)));
         }
+        self.catch_up_on_relaying();
         self.life.prologue_is_unreplayable = tether.board().unreplayable.load(SeqCst);
         if !was_lost {
             self.publish_prologue(tether, journal);
@@ -218,6 +243,12 @@ impl Guard {
             ));
         }
         match self.life.prologue {
+            Prologue::Ended if self.objects.channels.has_late_channel() => {
+                return Err(CheckpointError::Busy(
+                    "an engine, brackets or a stream that was made after the prologue is not freed"
+                        .into(),
+                ));
+            }
             Prologue::Ended => {}
             Prologue::EndedButLost => {
                 let reason = "the prologue's log was trimmed before the program showed that it takes checkpoints";
@@ -231,6 +262,12 @@ impl Guard {
         self.life.checkpoints += 1;
         let tether = self.endpoint.medium.tether.filter(|tether| !tether.settings().solo);
         let Some(tether) = tether else { return Ok(()) };
-        Ok(self.write_checkpoint(tether, objects, items)?)
+        self.catch_up_on_relaying();
+        let channels = Some(&self.objects.channels).filter(|channels| !channels.is_unused());
+        let channels = channels.map(|channels| bincode::options().serialize(channels));
+        let channels = channels.transpose().map_err(io::Error::other)?;
+        let own = channels.iter().map(|bytes| (CHANNELS, bytes.as_slice()));
+        let items: Vec<_> = own.chain(items.iter().copied()).collect();
+        Ok(self.write_checkpoint(tether, objects, &items)?)
     }
 }

@@ -55,6 +55,8 @@ pub enum InitError {
         "this rank has already run an MPI program; start the next one with its own `undying run`"
     )]
     SecondProgram,
+    #[error("this process has already joined its job")]
+    Twice,
     #[error(
         "the program uses {library}, the ABI of {vendor}; Undying has MPICH's, so rebuild it with `undying cc` or with MPICH"
     )]
@@ -81,6 +83,9 @@ pub fn on_load() {
 pub fn init() -> Result<(), InitError> {
     undying_recorder::start();
     let mut session = enter();
+    if session.endpoint.0.is_some() {
+        return Err(InitError::Twice);
+    }
     check_abi()?;
     let medium = match undying_tether::attach()? {
         Some(tether) if tether.board().take_seat() => join(tether),
@@ -208,6 +213,9 @@ impl Guard {
 /// Leaves the job. The rank's log stays with the agent until every rank is through.
 pub fn finalize() {
     let mut session = enter();
+    if let Err(refusal) = session.drain_all() {
+        abort(1, &format!("the rank cannot leave its job: {refusal}"));
+    }
     session.meet_to_finalize();
     (session.life.snapshots, session.life.finalized) = (None, true);
     session.endpoint.check_nothing_is_missing();

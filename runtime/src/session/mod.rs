@@ -1,5 +1,6 @@
 //! This process as a rank: its endpoint, the lock around it, and its life from `MPI_Init` on.
 
+mod channels;
 mod checkpoints;
 mod destination;
 mod guard;
@@ -13,6 +14,8 @@ mod waiting;
 
 use std::ops::{Deref, DerefMut};
 
+pub use channels::Voter;
+pub(crate) use channels::Voters;
 pub use checkpoints::{CheckpointError, Restored};
 pub use destination::Destination;
 pub use guard::{Guard, enter};

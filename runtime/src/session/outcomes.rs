@@ -14,19 +14,26 @@ impl AsMut<Endpoint> for Session {
 
 impl Guard {
     #[inline]
-    fn decide<T>(
+    pub(super) fn decide<T>(
         &mut self,
         blocking: bool,
         chosen: &mut Vec<u32>,
         mut ask: impl FnMut(&mut Decision, &mut Session, &mut Vec<u32>) -> Option<T>,
     ) -> T {
+        if blocking {
+            self.before_blocking();
+        }
         if !self.endpoint.outcomes.is_replaying() {
             self.progress();
         }
         let mut decision = Decision::new(blocking);
         let result = self.wait_until(|session| ask(&mut decision, session, chosen));
-        if !blocking && chosen.is_empty() && !decision.is_replayed() {
-            self.after_empty_poll();
+        if !blocking && chosen.is_empty() {
+            let Session { objects, endpoint, .. } = &mut **self;
+            objects.channels.after_empty_poll(endpoint);
+            if !decision.is_replayed() {
+                self.after_empty_poll();
+            }
         }
         result
     }
@@ -70,7 +77,10 @@ impl Guard {
         })
     }
 
-    fn with_scratch<T>(&mut self, body: impl FnOnce(&mut Guard, &mut Vec<u32>) -> T) -> T {
+    pub(super) fn with_scratch<T>(
+        &mut self,
+        body: impl FnOnce(&mut Guard, &mut Vec<u32>) -> T,
+    ) -> T {
         let mut scratch = std::mem::take(&mut self.life.scratch);
         let result = body(self, &mut scratch);
         self.life.scratch = scratch;

@@ -44,6 +44,7 @@ impl Guard {
     /// A blocking receive.
     #[inline(always)]
     pub fn receive(&mut self, pattern: Pattern, mut destination: Destination) -> Completion {
+        self.before_blocking();
         let mut idleness = Idleness::default();
         // This is the loop of `wait_until`, spelled out so that the result stays in registers.
         loop {

@@ -101,15 +101,26 @@ impl User {
                 Ok(())
             }
             Act::End(iteration) => {
-                return self.pursue(endpoint, Goal::End(id(BRACKETS), iteration), true, seed, notes);
+                return self.pursue(
+                    endpoint,
+                    Goal::End(id(BRACKETS), iteration),
+                    true,
+                    seed,
+                    notes,
+                );
             }
             Act::Drain { channel } => {
                 return self.pursue(endpoint, Goal::Drained(id(channel)), true, seed, notes);
             }
             Act::PickUp { channel, due } => {
                 let blocking = self.seen[channel] < due;
-                return match self.pursue(endpoint, Goal::Arrival(id(channel)), blocking, seed, notes)
-                {
+                return match self.pursue(
+                    endpoint,
+                    Goal::Arrival(id(channel)),
+                    blocking,
+                    seed,
+                    notes,
+                ) {
                     Attempt::Done if blocking => Attempt::Again,
                     attempt => attempt,
                 };

@@ -15,10 +15,26 @@ pub enum Flow {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Note {
     /// To one rank, or to all. `content` is a hash.
-    Sent { flow: Flow, to: Option<usize>, content: u64 },
-    Got { flow: Flow, origin: usize, content: u64 },
-    Voted { origin: usize, id: u64, approves: bool },
-    Decided { origin: usize, id: u64, approved: bool },
+    Sent {
+        flow: Flow,
+        to: Option<usize>,
+        content: u64,
+    },
+    Got {
+        flow: Flow,
+        origin: usize,
+        content: u64,
+    },
+    Voted {
+        origin: usize,
+        id: u64,
+        approves: bool,
+    },
+    Decided {
+        origin: usize,
+        id: u64,
+        approved: bool,
+    },
 }
 
 impl Note {

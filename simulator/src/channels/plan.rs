@@ -9,17 +9,33 @@ use crate::plan::Plan;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Act {
-    Broadcast { size: usize },
-    Propose { size: usize },
+    Broadcast {
+        size: usize,
+    },
+    Propose {
+        size: usize,
+    },
     Begin,
-    SendIn { iteration: u64, to: usize, size: usize },
+    SendIn {
+        iteration: u64,
+        to: usize,
+        size: usize,
+    },
     Seal(u64),
     End(u64),
-    Stream { to: usize, size: usize },
+    Stream {
+        to: usize,
+        size: usize,
+    },
     /// Waits until it has had `due` messages from a channel, and then polls once.
-    PickUp { channel: usize, due: usize },
+    PickUp {
+        channel: usize,
+        due: usize,
+    },
     Close,
-    Drain { channel: usize },
+    Drain {
+        channel: usize,
+    },
 }
 
 /// Gives a third of all plans channels. A rank waits only for what was sent in an earlier round.
@@ -30,8 +46,10 @@ pub fn add_to(plan: &mut Plan) {
     }
     let mut routing = || if random.bool() { Routing::Mesh } else { Routing::Direct };
     let (brackets, stream) = (Shape::Brackets(routing()), Shape::Stream(routing()));
-    plan.channels = vec![Shape::Engine([Some(2), Some(3), None][random.usize(..3)]), brackets, stream];
-    let (ranks, last, large) = (plan.ranks as usize, plan.rounds.len() - 1, [0, 0, 15][random.usize(..3)]);
+    plan.channels =
+        vec![Shape::Engine([Some(2), Some(3), None][random.usize(..3)]), brackets, stream];
+    let (ranks, last, large) =
+        (plan.ranks as usize, plan.rounds.len() - 1, [0, 0, 15][random.usize(..3)]);
     let mut sent = vec![[0; 3]; ranks];
     for (index, round) in plan.rounds.iter_mut().enumerate() {
         let (iteration, due) = (index as u64, sent.clone());
