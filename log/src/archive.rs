@@ -3,18 +3,14 @@
 //! A run is two sections: a [`Run`], then its records as they lie in the log. An archive is any
 //! number of runs, and then `None` in place of a `Run`.
 
-use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use undying_protocol::ledger::Ledger;
-use undying_protocol::stream::{
-    MAX_BODY, Record, StreamId, StreamReader, StreamWriter, WORD_BYTES, Word,
-};
+use undying_protocol::stream::{MAX_BODY, Record, StreamId, StreamReader, WORD_BYTES, Word};
 use undying_protocol::{Position, Rank};
 
-use crate::{Host, Pool, Reader, SEGMENT_BYTES, VolumeId, Writer, sealed};
+use crate::{Host, Reader, SEGMENT_BYTES, sealed};
 
 /// Records that are adjacent in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,45 +122,4 @@ pub fn read(
         visit(run, &parse(run.start, &bytes).filter(|_| in_job).ok_or_else(|| file.damaged())?);
     }
     Ok(())
-}
-
-/// Fills an empty log from archives. Each stream's runs come in order, and may overlap.
-pub struct Loader {
-    host: Arc<Host>,
-    pools: HashMap<(Rank, u8), Arc<Pool>>,
-    writers: HashMap<(Rank, StreamId), Writer>,
-}
-
-impl Loader {
-    /// `host` is the agent's, and no other process of the job is running.
-    pub fn new(host: Arc<Host>) -> Loader {
-        Loader { host, pools: HashMap::new(), writers: HashMap::new() }
-    }
-
-    pub fn load(&mut self, run: Run, records: &[(Record, &[u8])]) {
-        self.fill(run, records);
-        // Over sockets the receiver has a copy of its own.
-        if let StreamId::To(peer) = run.stream {
-            let (owner, stream) = self.host.incoming(peer, run.owner);
-            self.fill(Run { owner, stream, ..run }, records);
-        }
-    }
-
-    fn fill(&mut self, Run { owner, stream, start }: Run, records: &[(Record, &[u8])]) {
-        let volume = VolumeId::of(stream);
-        let pool = self
-            .pools
-            .entry((owner, volume as u8))
-            .or_insert_with(|| Pool::new(self.host.clone(), owner, volume));
-        let writer = self
-            .writers
-            .entry((owner, stream))
-            .or_insert_with(|| Writer::new(pool.clone(), stream));
-        writer.skip_to(start);
-        for &(record, body) in records {
-            if record.start >= writer.tail() {
-                writer.append(record.word, |into| into.copy_from_slice(body));
-            }
-        }
-    }
 }

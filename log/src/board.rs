@@ -155,6 +155,8 @@ pub struct Board {
     pub jumping: AtomicBool,
     /// The log was loaded from a line, which has the rank's determinants but not all its messages.
     pub from_line: AtomicBool,
+    /// The rank came here from another host, with determinants that reach past the line's cut.
+    pub moved: AtomicBool,
     /// Set by the agent: the wrapper runs again only to give the rank's snapshot a new stub.
     pub stub_wanted: AtomicBool,
     /// The process that stands in for the rank under a wrapper, or 0.

@@ -124,6 +124,10 @@ impl Ledger for Host {
         Position(!self.durable_word(rank, stream).load(SeqCst)).min(self.unrecorded(rank, stream))
     }
 
+    fn shipped(&self, rank: Rank, stream: StreamId) -> Position {
+        self.custody(rank, stream).map_or(Position::END, |custody| custody.kept().at)
+    }
+
     fn prologue_end(&self, rank: Rank, stream: StreamId) -> Position {
         Position(self.row(self.rank_part(rank).start, 3)[stream.index()].load(SeqCst))
     }

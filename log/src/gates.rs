@@ -18,6 +18,8 @@ pub struct Gates {
     lease_ns: AtomicU64,
     /// Grows when ranks have left their hosts. Each daemon answers with `Report::Rerouted`.
     pub routes: AtomicU64,
+    /// Grows when a rank has come to this host, or left it.
+    pub census: AtomicU64,
 }
 
 /// It goes on while the machine is suspended, as the launcher's clock does.

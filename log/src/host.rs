@@ -247,6 +247,11 @@ impl Host {
     pub fn erase(&self) -> io::Result<()> {
         self.advise(self.layout.common().start..self.layout.total(), Advice::LinuxRemove)
     }
+
+    /// Forgets the streams and boards of a rank that has no process here.
+    pub fn erase_rank(&self, rank: Rank) -> io::Result<()> {
+        self.advise(self.rank_part(rank).start..self.daemon_part(rank).end, Advice::LinuxRemove)
+    }
 }
 
 impl Drop for Host {

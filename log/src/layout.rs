@@ -14,10 +14,12 @@
 use std::ops::Range;
 
 use undying_protocol::Rank;
+use undying_protocol::custody::STREAMS;
 use undying_protocol::stream::StreamId;
 
 use crate::Gates;
 use crate::board::{Orders, Signals};
+use crate::epochs::{Custody, Epochs};
 use crate::notebook::NOTEBOOK_BYTES;
 
 pub const SEGMENT_BYTES: usize = 256 << 10;
@@ -29,6 +31,8 @@ pub const PREAMBLE_BYTES: usize = 64 << 10;
 const PART_ALIGNMENT: usize = 64 << 10;
 /// Room for a board, or for a volume's counters.
 pub const BOARD_BYTES: usize = 512;
+
+const CUSTODY_BYTES: usize = STREAMS.len() * size_of::<Custody>();
 
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
@@ -62,8 +66,9 @@ impl Layout {
 
     pub fn common(&self) -> Range<usize> {
         let start = aligned(self.orders(Rank(self.ranks)));
-        let signals = self.ranks as usize * size_of::<Signals>();
-        start..start + aligned(BOARD_BYTES + 8 * SHARED_TABLE_WORDS + signals)
+        let each = size_of::<Signals>() + CUSTODY_BYTES;
+        let fixed = BOARD_BYTES + 8 * SHARED_TABLE_WORDS + size_of::<Epochs>();
+        start..start + aligned(fixed + self.ranks as usize * each)
     }
 
     pub fn shared_table(&self) -> usize {
@@ -72,6 +77,14 @@ impl Layout {
 
     pub fn signals(&self, rank: Rank) -> usize {
         self.shared_table() + 8 * SHARED_TABLE_WORDS + rank.index() * size_of::<Signals>()
+    }
+
+    pub fn epochs(&self) -> usize {
+        self.signals(Rank(self.ranks))
+    }
+
+    pub fn custody(&self, rank: Rank) -> usize {
+        self.epochs() + size_of::<Epochs>() + rank.index() * CUSTODY_BYTES
     }
 
     /// Where a volume's segments start, from the start of the volume.

@@ -7,12 +7,15 @@
 pub mod archive;
 mod bell;
 mod board;
+mod courier;
+mod epochs;
 mod floors;
 mod gates;
 mod generations;
 mod host;
 mod kept;
 mod layout;
+mod loader;
 mod notebook;
 mod placement;
 mod pool;
@@ -29,9 +32,12 @@ mod writer;
 
 pub use bell::{Armed, Bell};
 pub use board::{Board, DaemonBoard, Descriptors, Orders, Seat, Signals, Start};
+pub use courier::{Courier, Delivered};
+pub use epochs::Cutter;
 pub use gates::{Gates, lease_clock};
 pub use host::{AttachError, Host, Role};
 pub use layout::{SEGMENT_BYTES, SHARED_TABLE_WORDS};
+pub use loader::{Loader, Missing};
 pub use notebook::Notebook;
 pub use placement::{MAX_ADDRESSES, Whereabouts};
 pub use pool::Pool;

@@ -20,19 +20,16 @@ const ELSEWHERE: u32 = u32::MAX;
 #[repr(C)]
 pub struct Whereabouts {
     cohort: AtomicU32,
-    /// The rank has stopped here for good, and its neighbours still read what it left.
-    leaving: AtomicBool,
+    /// Its log is here, but it is not: it has yet to start, or has stopped here for good.
+    absent: AtomicBool,
     addresses: [[AtomicU64; 2]; MAX_ADDRESSES],
 }
 
 impl Whereabouts {
-    pub fn arrive(&self, cohort: u32) {
+    /// Makes the host hold the rank's log, which is still to be loaded.
+    pub fn expect(&self, cohort: u32) {
+        self.absent.store(true, SeqCst);
         self.cohort.store(cohort, SeqCst);
-        self.leaving.store(false, SeqCst);
-    }
-
-    pub fn begin_leaving(&self) {
-        self.leaving.store(true, SeqCst);
     }
 
     pub fn set_elsewhere(&self) {
@@ -73,7 +70,14 @@ impl Host {
 
     #[inline]
     pub fn is_here(&self, rank: Rank) -> bool {
-        self.holds_log_of(rank) && !self.orders(rank).whereabouts.leaving.load(SeqCst)
+        self.holds_log_of(rank) && !self.orders(rank).whereabouts.absent.load(SeqCst)
+    }
+
+    /// For a rank whose log the host holds.
+    pub fn set_here(&self, rank: Rank, is_here: bool) {
+        self.orders(rank).whereabouts.absent.store(!is_here, SeqCst);
+        self.gates().census.fetch_add(1, SeqCst);
+        self.note_new_determinants();
     }
 
     pub fn ranks_here(&self) -> impl Iterator<Item = Rank> + Clone {

@@ -21,6 +21,9 @@ const HINTS: usize = 8;
 /// Stands in for the directory entry of a private copy, which never moves.
 static UNCHANGING: AtomicU64 = AtomicU64::new(0);
 
+/// What a forgiving reader finds in place of a segment that is gone. Zeros read as the stream's end.
+static NOTHING: [AtomicU64; SEGMENT_BYTES / 8] = [const { AtomicU64::new(0) }; SEGMENT_BYTES / 8];
+
 pub struct Reader {
     /// The current segment: its number, its bytes, and the entry that must still hold `expected`.
     number: u64,
@@ -36,6 +39,8 @@ pub struct Reader {
     /// Slots of recent segments, by the low bits of their numbers.
     hints: [u32; HINTS],
     spilled: Option<Box<SpilledSegment>>,
+    /// For a forgiving reader: whether it has read a segment that was gone.
+    lost: Option<bool>,
 }
 
 // SAFETY: the pointers are into the host's mapping or the reader's own copy, and it keeps both.
@@ -55,12 +60,27 @@ impl Reader {
             stream,
             hints: [0; HINTS],
             spilled: None,
+            lost: None,
         }
     }
 
     /// Makes the stream seem to end at `limit`.
     pub fn up_to(self, limit: Position) -> Reader {
         Reader { limit, ..self }
+    }
+
+    /// For a reader that does not hold what it reads. It must ask [`Reader::take_loss`] afterwards.
+    pub fn forgiving(self) -> Reader {
+        Reader { lost: Some(false), ..self }
+    }
+
+    /// Whether some of what was read since the last call was gone, and so read as zeros.
+    pub fn take_loss(&mut self) -> bool {
+        let lost = self.lost == Some(true);
+        if lost {
+            (self.lost, self.number) = (Some(false), NO_SEGMENT);
+        }
+        lost
     }
 
     /// Makes the segment that holds `at` the current one. False if it has not been opened.
@@ -94,11 +114,18 @@ impl Reader {
     #[cold]
     fn load_spilled(&mut self, number: u64) {
         let copy = self.spilled.get_or_insert_with(SpilledSegment::new);
-        if let Err(reason) = copy.load(&self.host, self.owner, Segment::new(self.stream, number)) {
-            let (owner, start) = (self.owner, start_of(number));
-            (self.host.on_loss)(&format!("the log of rank {owner} at offset {start} {reason}"));
-        }
-        (self.bytes, self.entry, self.expected) = (copy.bytes().as_ptr(), &UNCHANGING, 0);
+        let bytes = match copy.load(&self.host, self.owner, Segment::new(self.stream, number)) {
+            Ok(()) => copy.bytes().as_ptr(),
+            Err(_) if self.lost.is_some() => {
+                self.lost = Some(true);
+                NOTHING.as_ptr().cast()
+            }
+            Err(reason) => {
+                let (owner, start) = (self.owner, start_of(number));
+                (self.host.on_loss)(&format!("the log of rank {owner} at offset {start} {reason}"))
+            }
+        };
+        (self.bytes, self.entry, self.expected) = (bytes, &UNCHANGING, 0);
     }
 
     /// Whether the stream's writer has begun. Unlike a read at the start, it survives trimming.

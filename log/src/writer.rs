@@ -1,6 +1,6 @@
 //! Appending to a stream.
 
-use std::ptr::null_mut;
+use std::ptr::{from_ref, null_mut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -9,8 +9,9 @@ use undying_protocol::Position;
 use undying_protocol::link::Inbox;
 use undying_protocol::stream::{MAX_BODY, StreamId, StreamWriter, WORD_BYTES, Word};
 
+use crate::epochs::{Custody, Epochs};
 use crate::volume::{Segment, number_of, offset_of, start_of};
-use crate::{Pool, SEGMENT_BYTES, publication};
+use crate::{Pool, Role, SEGMENT_BYTES, publication};
 
 /// Ends a segment: the next record starts the next one. No record spans two.
 pub(crate) const NEXT_SEGMENT: Word = Word::inline(0x7f, 0);
@@ -31,6 +32,8 @@ pub struct Writer {
     /// The host's generation, and its value at the last append.
     generation: *const AtomicU64,
     seen: u64,
+    /// For a rank's determinants, in a job on several hosts.
+    custody: Option<(*const Epochs, *const Custody)>,
 }
 
 // SAFETY: the pointers are into a mapping that the pool keeps alive.
@@ -41,7 +44,10 @@ impl Writer {
     /// If the stream may have records already, call [`StreamWriter::reopen`] first.
     pub fn new(pool: Arc<Pool>, stream: StreamId) -> Writer {
         let generation = pool.host.generation_word();
+        let custody =
+            pool.host.custody(pool.rank, stream).filter(|_| pool.host.role != Role::Agent);
         Writer {
+            custody: custody.map(|custody| (from_ref(pool.host.epochs()), from_ref(custody))),
             generation,
             seen: 0,
             pool,
@@ -73,7 +79,18 @@ impl Writer {
         self.room -= bytes;
     }
 
-    /// Marks the tail as the stream's cut, if a generation has begun since the last append.
+    #[inline]
+    fn custody(&self) -> Option<(&Epochs, &Custody)> {
+        // SAFETY: both are in the host's mapping.
+        self.custody.map(|(epochs, custody)| unsafe { (&*epochs, &*custody) })
+    }
+
+    #[inline]
+    fn note_written(&self) {
+        self.custody().inspect(|(epochs, _)| epochs.note_written());
+    }
+
+    /// Marks the tail as the stream's cut, if a generation or an epoch has begun since the last append.
     #[inline]
     fn cut_if_due(&mut self) -> bool {
         // SAFETY: the word is in the host's mapping.
@@ -82,7 +99,7 @@ impl Writer {
         if due {
             self.cut(generation);
         }
-        due
+        self.custody().is_some_and(|(epochs, custody)| epochs.mark(custody, self.tail)) | due
     }
 
     #[cold]
@@ -144,6 +161,8 @@ impl StreamWriter for Writer {
 
     fn reopen(&mut self) {
         self.pool.forget();
+        // The last incarnation may have died just before it said so.
+        self.note_written();
         let volume = self.pool.volume();
         let Some(number) = volume.opened(self.stream).load(Acquire).checked_sub(1) else { return };
         let slot = Segment::new(self.stream, number).find(volume.directory(), 0);
@@ -176,6 +195,7 @@ impl StreamWriter for Writer {
             });
         }
         self.advance(size);
+        self.note_written();
     }
 
     #[inline]
@@ -186,6 +206,7 @@ impl StreamWriter for Writer {
         assert!(self.room > 0 && self.room < SEGMENT_BYTES && word.body_size() == 0);
         // SAFETY: the segment is open and not empty, as just checked.
         unsafe { self.word_at(-(WORD_BYTES as isize)) }.store(word.0, Release);
+        self.note_written();
         true
     }
 }

@@ -17,6 +17,11 @@ const READY_LIST: u8 = 5;
 /// The most choices that one outcome holds.
 pub const MAX_CHOICES: usize = MAX_BODY / 4;
 
+/// The count in a record of the outcomes, if that is a run of empty polls.
+pub(crate) fn empty_polls(word: Word) -> Option<u64> {
+    (word.kind() == EMPTY_POLLS).then(|| word.value())
+}
+
 /// What became of a receive whose end was not determined by the program alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -178,6 +183,11 @@ impl<R: StreamReader, W: StreamWriter> Outcomes<R, W> {
                 }
             }),
         }
+    }
+
+    /// Like [`Outcomes::seal`], for a point at which the first life sealed too.
+    pub fn position(&mut self) -> Position {
+        if self.is_replaying() { self.cursor } else { self.seal() }
     }
 
     /// Ends the current run of empty polls, so that a recovery point can start at the tail.

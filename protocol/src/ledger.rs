@@ -34,6 +34,11 @@ pub trait Ledger {
 
     fn durable(&self, rank: Rank, stream: StreamId) -> Position;
 
+    /// Before this position, a stream of determinants is stored outside the host.
+    fn shipped(&self, _rank: Rank, _stream: StreamId) -> Position {
+        Position::END
+    }
+
     /// How far the rank had got in a stream when its prologue ended.
     fn prologue_end(&self, rank: Rank, stream: StreamId) -> Position;
 
@@ -53,7 +58,11 @@ pub trait Ledger {
             _ if self.is_recovering(rank) => volatile,
             _ => Position::END,
         };
-        Needs { live, volatile, durable: self.durable(rank, stream) }
+        Needs {
+            live: live.min(self.shipped(rank, stream)),
+            volatile,
+            durable: self.durable(rank, stream),
+        }
     }
 
     fn floor_for(&self, owner: Rank, stream: StreamId, retention: Retention) -> Position {

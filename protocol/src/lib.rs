@@ -4,6 +4,7 @@
 
 mod blow;
 pub mod control;
+pub mod custody;
 pub mod determinant;
 mod divergence;
 pub mod endpoint;

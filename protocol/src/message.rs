@@ -6,6 +6,7 @@
 //! header   | word: tag, class | context | sequence | size        |
 //! payload  | word: 0          | payload ...                      |
 //! resumed  | word: message    | payload ...                      |
+//! parcel   | word: 1          | determinants ...                 |
 //! ```
 //!
 //! The top 16 bits of the sequence's word hold the message's [`Label`].
@@ -27,6 +28,8 @@ pub const FLIT_BYTES: usize = 16 << 10;
 const WHOLE: u8 = 0x10;
 const HEADER: u8 = 0x20;
 const PAYLOAD: u8 = 0x30;
+/// In place of a message's name: the flit holds a [`crate::custody::Parcel`], and receivers pass over it.
+const PARCEL: u32 = 1;
 const SYNCHRONOUS: u8 = 0x08;
 const CLASS_BITS: u8 = 0x03;
 const IDENTITY_BYTES: usize = 16;
@@ -162,11 +165,18 @@ pub fn append_flit(
     size
 }
 
+pub fn append_parcel(writer: &mut impl StreamWriter, encoded: &[u8]) {
+    let word = Word::with_body(PAYLOAD, PARCEL, encoded.len());
+    writer.append(word, |body| body.copy_from_slice(encoded));
+}
+
 /// What one record of a message stream is, for readers of stored streams, which trust nothing.
 pub enum Flit<'b> {
     /// With the payload, if that is small.
     First(Header, &'b [u8]),
     Payload(&'b [u8]),
+    /// Encoded pieces of the determinants of the sender's host.
+    Parcel(&'b [u8]),
 }
 
 /// One record, as a stream.
@@ -191,7 +201,9 @@ impl<'b> Flit<'b> {
         let payload = match record.word.kind() & !(SYNCHRONOUS | CLASS_BITS) {
             WHOLE => body.get(IDENTITY_BYTES..)?,
             HEADER if body.len() == IDENTITY_BYTES + 8 => &[],
-            _ => return (record.word.kind() == PAYLOAD).then_some(Flit::Payload(body)),
+            _ if record.word.kind() != PAYLOAD => return None,
+            _ if record.word.argument() == PARCEL => return Some(Flit::Parcel(body)),
+            _ => return Some(Flit::Payload(body)),
         };
         let mut start = record.start;
         Some(Flit::First(Logged::find(&mut Lone(record, body), peer, &mut start)?.header, payload))

@@ -142,6 +142,7 @@ impl Tallies {
                         tally.owed = tally.owed.map(|owed| owed.saturating_sub(size));
                         fits
                     }
+                    Some(Flit::Parcel(_)) => true,
                     None => false,
                 },
                 StreamId::Matches | StreamId::Outcomes => {

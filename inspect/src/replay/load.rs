@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use undying_log::archive::{Loader, Run};
+use undying_log::Loader;
+use undying_log::archive::Run;
 use undying_log::{Host, Spiller};
 use undying_os::machine;
 use undying_protocol::Rank;
@@ -46,7 +47,7 @@ pub fn streams(record: &Record, host: &Arc<Host>, rank: Rank) -> io::Result<()> 
     board.prologue_ended.store(true, SeqCst);
     board.recovering.store(true, SeqCst);
 
-    let mut loader = Loader::new(host.clone());
+    let mut loader = Loader::new(host.clone(), host.ranks());
     let mut spillers: Vec<_> =
         host.ranks().map(|owner| Spiller::new(host.clone(), owner)).collect();
     let mut room = machine::available_memory() / 4;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use undying_checkpoint::store::{PROLOGUE, Verified};
-use undying_log::archive::{self, Loader};
 use undying_log::sealed;
+use undying_log::{Loader, archive};
 use undying_os::{fail_point, process};
 use undying_protocol::control::Marks;
 use undying_protocol::ladder::{self, JOB_RESTARTS, Rung, Situation};
@@ -119,7 +119,7 @@ impl Job {
         Verified { generation, line, checkpoints, .. }: Verified,
     ) -> Result<(), Error> {
         let (store, ranks) = (&self.job_dir.store, self.host.settings.ranks);
-        let mut loader = Loader::new(self.host.clone());
+        let mut loader = Loader::new(self.host.clone(), self.host.ranks());
         let mut read = || {
             let prologue = sealed::Reader::open(&store.prologue(line.prologue), PROLOGUE)?;
             let mut files = [prologue, store.open_line(generation)?.2];

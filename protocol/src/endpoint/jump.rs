@@ -88,6 +88,21 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         Some(Place { sends: self.sends, next_posting: self.next_posting, outcomes, matches, peers })
     }
 
+    /// How far each stream has been used, at the end of a prologue. A rank that has lost its host
+    /// gets there for the first time in the middle of a replay.
+    pub fn prologue_ends(&mut self) -> Vec<(StreamId, Position)> {
+        self.take_in_passed();
+        let mut ends = vec![
+            (StreamId::Outcomes, self.outcomes.position()),
+            (StreamId::Matches, self.matches.tail()),
+        ];
+        for peer in Rank::all(self.ranks()) {
+            ends.push((StreamId::To(peer), self.outbound[peer.index()].reached()));
+            ends.push((StreamId::From(peer), self.inbound[peer.index()].cursor));
+        }
+        ends
+    }
+
     /// Continues from `place`, and replays what was logged after it. No receive may be under way.
     pub fn jump(&mut self, place: &Place) {
         assert!(!self.has_receives() && place.peers.len() == self.inbound.len());

@@ -37,6 +37,14 @@ pub trait Medium {
     /// A writer at the stream's start, to be reopened before use.
     fn writer(&mut self, stream: StreamId) -> Self::Writer;
 
+    /// The determinants that must go ahead of a new message to `peer`, encoded.
+    fn parcel_for(&mut self, _peer: Rank) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Ranks may have changed hosts, this one included, since the medium last looked.
+    fn forget_routes(&mut self) {}
+
     /// A new message is about to be published.
     fn sending(&mut self, _: &Header) {}
 
@@ -137,6 +145,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
 
     /// Makes a copy that was taken at a recovery point replay what was logged since.
     pub fn rewind(&mut self) {
+        self.reroute();
         self.traffic = Traffic::default();
         self.logged_sends = self.medium.logged_sends();
         let outcomes = self.outcomes.seal();
@@ -146,6 +155,14 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         for peer in Rank::all(self.ranks()) {
             self.reopen_outbound(peer, self.outbound[peer.index()].tail());
             self.publish_consumed(peer);
+        }
+    }
+
+    /// Reads each peer's messages from where they now arrive. Their positions stay the same.
+    pub fn reroute(&mut self) {
+        self.medium.forget_routes();
+        for (source, inbound) in (0..).map(Rank).zip(&mut self.inbound) {
+            inbound.reader = self.medium.incoming(source);
         }
     }
 

@@ -15,7 +15,7 @@ use crate::{Buffer, Divergence, Payload, Position, Rank};
 pub(super) struct Regeneration<R> {
     reader: R,
     /// Logged messages lie between `cursor` and `end`, and in `passed`.
-    cursor: Position,
+    pub(super) cursor: Position,
     end: Position,
     /// Messages that the search for another lane's went past. No queue is empty.
     passed: FxHashMap<Lane, VecDeque<Logged>>,

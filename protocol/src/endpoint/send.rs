@@ -2,7 +2,7 @@
 
 use super::regenerate::Regeneration;
 use super::{Endpoint, Medium, Ticket};
-use crate::message::{Header, Lane, Logged, append_flit};
+use crate::message::{Header, Lane, Logged, append_flit, append_parcel};
 use crate::stream::{StreamReader, StreamWriter};
 use crate::{Buffer, Class, Context, Envelope, Pattern, Payload, Position, Rank, Sequence, Tag};
 
@@ -22,6 +22,11 @@ impl<R: StreamReader, W: StreamWriter> Outbound<R, W> {
 
     pub(super) fn tail(&self) -> Position {
         self.writer.tail()
+    }
+
+    /// The end of what this incarnation has sent or regenerated.
+    pub(super) fn reached(&self) -> Position {
+        self.regeneration.as_ref().map_or(self.tail(), |regeneration| regeneration.cursor)
     }
 
     pub(super) fn is_regenerating(&self) -> bool {
@@ -102,6 +107,9 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     #[inline(always)]
     pub(super) fn append(&mut self, header: &Header, payload: &(impl Payload + ?Sized)) {
         let peer = header.envelope.peer;
+        if let Some(parcel) = self.medium.parcel_for(peer) {
+            append_parcel(&mut self.outbound[peer.index()].writer, &parcel);
+        }
         self.medium.sending(header);
         let written = header.append(&mut self.outbound[peer.index()].writer, payload);
         if written == header.size {

@@ -106,15 +106,15 @@ impl Session {
         if tether.board().prologue_ended.load(SeqCst) {
             return;
         }
-        // No incarnation has got further, so there is nothing to replay.
-        let Some(place) = self.endpoint.place() else {
+        // No incarnation on this host has got further, so there is nothing to replay.
+        if self.endpoint.medium.holds_every_message() && self.endpoint.place().is_none() {
             return self.endpoint.medium.diverged(Divergence::new(
                 "undying_restore",
                 "a longer prologue",
                 "its end",
             ));
-        };
-        let mut ends = place.positions(|peer| peer.read);
+        }
+        let mut ends = self.endpoint.prologue_ends();
         ends.push((StreamId::Journal, journal));
         tether.host.publish_prologue(tether.rank, &ends);
     }
@@ -157,6 +157,7 @@ impl Session {
     ) -> io::Result<()> {
         // A line is cut before any of its ranks' next checkpoints. One more call may be a repeat.
         if tether.board().from_line.load(SeqCst)
+            && !tether.board().moved.load(SeqCst)
             && self.life.checkpoints > self.life.restored + 1
             && undying_recorder::is_replaying()
         {

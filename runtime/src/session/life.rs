@@ -101,7 +101,8 @@ pub fn init() -> Result<(), InitError> {
     session.life.thread = unsafe { libc::pthread_self() };
     if let Some(tether) = tether {
         let settings = tether.settings();
-        let busy = if settings.transport == Transport::Tcp { 2 * ranks } else { ranks };
+        let here = tether.host.ranks_here().count() as u32;
+        let busy = if settings.transport == Transport::Tcp { 2 * here } else { here };
         session.life.crowded = busy > settings.cores;
         session.begin_incarnation(tether);
         if !settings.solo {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use undying_log::{Board, Host, Orders, Pool, Reader, Signals, VolumeId, Writer};
-use undying_protocol::control::{Report, Transport};
+use undying_protocol::control::Report;
 use undying_protocol::endpoint::Medium;
 use undying_protocol::ledger::Ledger;
 use undying_protocol::message::Header;
@@ -14,6 +14,7 @@ use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Divergence, Position, Rank};
 use undying_tether::Tether;
 
+use super::carrying::Carrier;
 use super::notes::Timeline;
 
 pub struct SharedLog {
@@ -27,6 +28,7 @@ pub struct SharedLog {
     pool: Arc<Pool>,
     /// The signals of each peer that reads this rank's log in place.
     neighbours: Vec<Option<&'static Signals>>,
+    carrier: Option<Box<Carrier>>,
     /// How much more may be read before a snapshot is wanted: the senders cannot trim without one.
     lap_left: u64,
     /// Both the process's own replay and that of its messages follow the main thread's order.
@@ -44,7 +46,6 @@ impl SharedLog {
         rank: Rank,
         tether: Option<&'static Tether>,
     ) -> SharedLog {
-        let in_place = |peer| host.settings.transport == Transport::Auto || peer == rank;
         SharedLog {
             host,
             tether,
@@ -53,10 +54,8 @@ impl SharedLog {
             signals: host.signals(rank),
             orders: host.orders(rank),
             pool: Pool::new(host.clone(), rank, VolumeId::Messages),
-            neighbours: host
-                .ranks()
-                .map(|peer| in_place(peer).then(|| host.signals(peer)))
-                .collect(),
+            neighbours: Vec::new(),
+            carrier: None,
             lap_left: u64::MAX,
             in_step: rustix::thread::gettid() == rustix::process::getpid(),
             recovering: false,
@@ -94,6 +93,21 @@ impl Medium for SharedLog {
 
     fn writer(&mut self, stream: StreamId) -> Writer {
         Writer::new(self.pool.clone(), stream)
+    }
+
+    #[inline]
+    fn parcel_for(&mut self, peer: Rank) -> Option<Vec<u8>> {
+        let carrier = self.carrier.as_mut().filter(|_| !self.host.is_here(peer))?;
+        // It may have left only just now.
+        self.neighbours[peer.index()] = None;
+        carrier.parcel_for(peer)
+    }
+
+    fn forget_routes(&mut self) {
+        let (host, rank) = (self.host, self.rank);
+        let signals = |peer| (!host.is_linked(rank, peer)).then(|| host.signals(peer));
+        self.neighbours = host.ranks().map(signals).collect();
+        self.carrier = self.tether.and_then(Carrier::new);
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! This process as a rank: its endpoint, the lock around it, and its life from `MPI_Init` on.
 
 mod channels;
+mod carrying;
 mod checkpoints;
 mod destination;
 mod guard;

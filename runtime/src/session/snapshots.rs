@@ -50,10 +50,22 @@ impl Session {
         self.life.snapshots.as_ref().is_some_and(|state| state.refusals == 0)
     }
 
-    /// True if a snapshot was taken. The caller may then be its woken copy.
+    /// True if a snapshot was taken, of which the caller may then be the woken copy, or if messages
+    /// now arrive elsewhere. Either way it must look for them again.
     #[inline]
     pub(super) fn snapshot_if_wanted(&mut self) -> bool {
-        self.endpoint.medium.signals.snapshot_wanted.load(Relaxed) && self.try_snapshot()
+        let signals = self.endpoint.medium.signals;
+        signals.reroute_wanted.load(Relaxed) && self.reroute()
+            || signals.snapshot_wanted.load(Relaxed) && self.try_snapshot()
+    }
+
+    #[cold]
+    fn reroute(&mut self) -> bool {
+        self.endpoint.medium.signals.reroute_wanted.store(false, SeqCst);
+        self.endpoint.reroute();
+        let tether = self.endpoint.medium.tether.expect("only a rank of a job has neighbours");
+        tether.host.wake_daemon(tether.rank);
+        true
     }
 
     #[cold]
@@ -69,8 +81,9 @@ impl Session {
         let footprint = Footprint::measure();
         let rewritten = faults.map(|faults| footprint.faults.saturating_sub(faults) * PAGE_BYTES);
         let rewritten = rewritten.map(|bytes| bytes.min(footprint.private_bytes));
-        let taken = (footprint.check_fork(tether.settings().ranks, rewritten.unwrap_or(0)))
-            .and_then(|()| self.fork_snapshot(tether, point));
+        let taken = (footprint
+            .check_fork(tether.host.ranks_here().count() as u32, rewritten.unwrap_or(0)))
+        .and_then(|()| self.fork_snapshot(tether, point));
 
         let state = self.life.snapshots.as_mut().expect("seen above");
         if let Ok(Taken::Parked) = taken {
