@@ -1,7 +1,7 @@
 //! This process as a rank: its endpoint, the lock around it, and its life from `MPI_Init` on.
 
-mod channels;
 mod carrying;
+mod channels;
 mod checkpoints;
 mod destination;
 mod guard;
