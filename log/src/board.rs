@@ -156,6 +156,7 @@ pub struct Board {
     /// The log was loaded from a line, which has the rank's determinants but not all its messages.
     pub from_line: AtomicBool,
     /// The rank came here from another host, with determinants that reach past the line's cut.
+    /// It stays set, since any later replay may still have files to mend.
     pub moved: AtomicBool,
     /// Set by the agent: the wrapper runs again only to give the rank's snapshot a new stub.
     pub stub_wanted: AtomicBool,

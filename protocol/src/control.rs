@@ -155,6 +155,12 @@ pub enum Report {
     PastRecord(String),
     /// Something that the user should hear, once per job.
     Notice(String),
+    /// For the launcher's book, once it has every determinant that this host has logged. If it is
+    /// *asked*, the answer is the book's.
+    AboutFiles {
+        question: crate::file_book::Question,
+        is_asked: bool,
+    },
 }
 
 /// The user's command, as a daemon gets it on its standard input.

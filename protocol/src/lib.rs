@@ -8,6 +8,7 @@ pub mod custody;
 pub mod determinant;
 mod divergence;
 pub mod endpoint;
+pub mod file_book;
 mod ids;
 pub mod label;
 pub mod ladder;

@@ -162,6 +162,7 @@ struct Job {
     restarts: u32,
     /// Why the whole job must start again, once the current event is dealt with.
     must_restart: Option<String>,
+    file_book: undying_protocol::file_book::FileBook,
     /// After a restart, the job's output differs from what it had released.
     output_changed: bool,
     /// When to show a prompt that lacks its newline.

@@ -116,6 +116,12 @@ impl Job {
             Report::Strike { blow, answer_to } => self.inject_on_request(blow, rank, answer_to),
             Report::Tripped => self.inject_at_message(rank),
             Report::Rerouted { .. } => {}
+            Report::AboutFiles { question, is_asked } => {
+                let answer = self.file_book.answer(rank, question);
+                if is_asked {
+                    self.answer(rank, answer);
+                }
+            }
             Report::MarkStreams | Report::KeepDeterminants => self.answer(rank, marks),
             Report::SeekStreams(marks) => {
                 self.seek_streams(rank, marks)?;

@@ -101,6 +101,7 @@ impl Job {
         }
         self.host.erase().and_then(|()| self.spill.set_len(0)).during("empty the log")?;
         self.lines.committed.iter().for_each(|&(kept, _)| self.host.begin_generation(kept));
+        self.file_book.restart();
         (self.must_restart, self.late_failure) = (None, None);
         self.began_at = line.as_ref().map(|line| line.generation);
         self.lines.prologue = line.as_ref().map(|verified| verified.line.prologue);

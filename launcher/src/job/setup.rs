@@ -234,6 +234,7 @@ impl Job {
             out_of_memory_kills: machine::out_of_memory_kills(),
             restarts: 0,
             must_restart: None,
+            file_book: Default::default(),
             output_changed: false,
             prompt_due: None,
             late_failure: None,
