@@ -48,7 +48,8 @@ fn unforkable_mapping(maps: &str) -> Option<&str> {
         let shared = permissions.contains('w') && permissions.ends_with('s');
         let device =
             ["/dev/nvidia", "/dev/kfd", "/dev/dri/"].iter().any(|gpu| name.starts_with(gpu));
-        ((shared || device) && !arena::contains(start)).then_some(name)
+        let is_ours = arena::contains(start) || name.starts_with("/memfd:undying-log");
+        ((shared || device) && !is_ours).then_some(name)
     })
 }
 

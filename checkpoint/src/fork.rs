@@ -39,7 +39,7 @@ impl Drop for Quiet {
 }
 
 /// Where libc keeps this thread's id, if the kernel will tell.
-fn thread_id_cell() -> *mut libc::pid_t {
+pub(crate) fn thread_id_cell() -> *mut libc::pid_t {
     let mut cell = null_mut();
     // SAFETY: the call stores one pointer.
     unsafe { libc::prctl(libc::PR_GET_TID_ADDRESS, &raw mut cell) };

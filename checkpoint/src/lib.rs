@@ -1,8 +1,11 @@
 //! Recovery points. For a snapshot, a rank forks inside an MPI call, and the copy parks until the
-//! rank dies. Durable checkpoints, which a program takes of its own data, go in the [`store`].
+//! rank dies. Durable checkpoints go in the [`store`]: an [`image`] of such a fork, or the data that
+//! a program has saved itself.
 
+pub mod cadence;
 mod fitness;
 mod fork;
+pub mod image;
 mod imports;
 mod park;
 pub mod policy;

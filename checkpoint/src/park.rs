@@ -3,6 +3,7 @@
 //! A snapshot never runs the program itself. For each recovery it forks a copy that does, so there
 //! is no moment at which a second kill would find no spare.
 
+use std::ffi::CStr;
 use std::fs;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -19,17 +20,25 @@ const GLANCE: Duration = Duration::from_millis(1);
 /// After this many copies in a row have died at birth, the snapshot leaves it to the next rung.
 const MOST_STILLBORN: u32 = 3;
 
+fn tie(tether: &Tether) {
+    tether.arm_lifeline().unwrap_or_else(|_| process::exit_now(1));
+}
+
+/// Makes a fresh fork a process of the job that is not the rank.
+pub(crate) fn stand_by(tether: &Tether, name: &CStr) {
+    let _ = rustix::thread::set_name(name);
+    // Short of memory, the kernel should take the spare before anything that is running.
+    let _ = fs::write(OOM_SCORE, "1000");
+    tie(tether);
+}
+
 /// Parks this process, a fresh fork of incarnation `parent`. Returns in each copy that is to be the rank.
 pub fn park(tether: &Tether, parent: Incarnation) {
     fail_point::reach("snapshot-parking");
     let _quiet = Quiet::new();
-    let tie = || tether.arm_lifeline().unwrap_or_else(|_| process::exit_now(1));
     let name = rustix::thread::name().unwrap_or_default();
-    let _ = rustix::thread::set_name(c"undying-snap");
     let score = fs::read(OOM_SCORE).unwrap_or_default();
-    // Short of memory, the kernel should take the spare before anything that is running.
-    let _ = fs::write(OOM_SCORE, "1000");
-    tie();
+    stand_by(tether, c"undying-snap");
 
     let (board, snapshot) = (tether.board(), process::real_pid());
     let mut stillborn = 0;
@@ -63,7 +72,7 @@ pub fn park(tether: &Tether, parent: Incarnation) {
                     process::exit_now(0);
                 }
                 fail_point::reach("wake-begun");
-                tie();
+                tie(tether);
                 let _ = fs::write(OOM_SCORE, score);
                 let _ = rustix::thread::set_name(&name);
                 return;

@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! JOB_DIR/job                       the manifest
-//!         checkpoints/rank-R.N      rank R's state; N is unique within the job
+//!         interval                  how often it takes images, if it does
+//!         checkpoints/rank-R.N      rank R's state or image; N is unique within the job
 //!         lines/line-G              names one checkpoint of each rank, and holds the log between them
 //!         lines/prologue-G          the log of every rank's prologue, first stored for line G
 //! ```
@@ -10,8 +11,11 @@
 //! A line commits when its file gets its name. Nothing is trusted unless a line refers to it.
 
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use undying_log::archive;
@@ -24,8 +28,13 @@ use undying_protocol::{Position, Rank};
 
 pub const MANIFEST: Kind = Kind { tag: *b"job ", version: 1, name: "a job manifest" };
 pub const CHECKPOINT: Kind = Kind { tag: *b"ckpt", version: 1, name: "a checkpoint" };
+pub const IMAGE: Kind = Kind { tag: *b"imag", version: 1, name: "an image" };
+pub const INTERVAL: Kind = Kind { tag: *b"intv", version: 1, name: "an interval" };
 pub const LINE: Kind = Kind { tag: *b"line", version: 1, name: "a line of checkpoints" };
 pub const PROLOGUE: Kind = Kind { tag: *b"prol", version: 1, name: "a prologue" };
+
+/// The last section of an image.
+pub(crate) const END_OF_IMAGE: &[u8] = b"end";
 
 /// How the job was started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,12 +54,12 @@ pub struct Manifest {
     pub finished: bool,
 }
 
-/// The first section of a checkpoint. One section for each item follows.
+/// The first section of a checkpoint. One section for each item follows, or else an image.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub job: u64,
     pub rank: Rank,
-    /// Which call of `undying_checkpoint` this was, from 1.
+    /// Which call of `undying_checkpoint` this was, or which image, from 1.
     pub number: u64,
     pub place: Place,
     /// The recorder's position in the journal, and its own state.
@@ -60,9 +69,27 @@ pub struct Checkpoint {
     pub objects: Vec<u8>,
     /// The program's data: each item's name and size.
     pub items: Vec<(String, u64)>,
+    /// The file's kind says so.
+    #[serde(skip)]
+    pub is_image: bool,
 }
 
 impl Checkpoint {
+    /// Completes "from its …".
+    pub fn name(&self) -> String {
+        format!("checkpoint {}{}", if self.is_image { "image " } else { "" }, self.number)
+    }
+
+    /// Reads and checks all that follows this section in `file`.
+    pub fn verify_rest(&self, file: &mut sealed::Reader) -> Result<(), sealed::Error> {
+        self.items.iter().try_for_each(|_| file.stream_section(|_, _| ()).map(drop))?;
+        let mut is_whole = !self.is_image;
+        while !is_whole {
+            is_whole = file.stream_section(|_, _| ())? == END_OF_IMAGE.len() && file.is_at_end();
+        }
+        Ok(())
+    }
+
     pub fn recovery_point(&self) -> RecoveryPoint {
         let mut needs = self.place.positions(PeerPlace::unreceived);
         needs.push((StreamId::Journal, self.journal));
@@ -123,6 +150,10 @@ impl Store {
         self.checkpoints().join(format!("rank-{rank}.draft"))
     }
 
+    pub fn image_draft(&self, rank: Rank) -> PathBuf {
+        self.checkpoints().join(format!("rank-{rank}.image.draft"))
+    }
+
     pub fn checkpoint(&self, rank: Rank, serial: u64) -> PathBuf {
         self.checkpoints().join(format!("rank-{rank}.{serial}"))
     }
@@ -141,6 +172,23 @@ impl Store {
 
     pub fn read_manifest(&self) -> Result<Manifest, sealed::Error> {
         sealed::Reader::open(&self.manifest(), MANIFEST)?.value()
+    }
+
+    pub fn interval(&self) -> PathBuf {
+        self.0.join("interval")
+    }
+
+    /// Notes that the job takes images, and how often if the user has said.
+    pub fn write_interval(&self, interval: Option<Duration>) -> io::Result<()> {
+        sealed::commit(&self.interval(), INTERVAL, |file| file.value(&interval))
+    }
+
+    /// `None` for a job that takes no images.
+    pub fn read_interval(&self) -> Result<Option<Option<Duration>>, sealed::Error> {
+        match sealed::Reader::open(&self.interval(), INTERVAL) {
+            Err(sealed::Error { fault: sealed::Fault::Missing, .. }) => Ok(None),
+            file => file?.value().map(Some),
+        }
     }
 
     /// The generations of the committed lines, oldest first.
@@ -188,7 +236,7 @@ impl Store {
             {
                 return Err(foreign(path));
             }
-            checkpoint.items.iter().try_for_each(|_| file.stream_section(|_, _| ()).map(drop))?;
+            checkpoint.verify_rest(&mut file)?;
             Ok(checkpoint)
         });
         Ok(Verified {
@@ -202,6 +250,25 @@ impl Store {
 
 /// A checkpoint's first section, and the reader of its items.
 pub fn open_checkpoint(path: &Path) -> Result<(Checkpoint, sealed::Reader), sealed::Error> {
-    let mut file = sealed::Reader::open(path, CHECKPOINT)?;
-    Ok((file.value()?, file))
+    let (mut file, is_image) = match sealed::Reader::open(path, IMAGE) {
+        Err(sealed::Error { fault: sealed::Fault::Foreign(_), .. }) => {
+            (sealed::Reader::open(path, CHECKPOINT)?, false)
+        }
+        file => (file?, true),
+    };
+    Ok((Checkpoint { is_image, ..file.value()? }, file))
+}
+
+/// The CRC-32 of a program or library.
+pub fn checksum(file: &File) -> io::Result<u32> {
+    let (mut crc, mut buffer, mut offset) = (crc32fast::Hasher::new(), vec![0; 256 << 10], 0);
+    loop {
+        match file.read_at(&mut buffer, offset)? {
+            0 => return Ok(crc.finalize()),
+            size => {
+                crc.update(&buffer[..size]);
+                offset += size as u64;
+            }
+        }
+    }
 }

@@ -142,6 +142,10 @@ pub struct SharedOptions {
     #[arg(long, hide = true)]
     tally: Option<PathBuf>,
 
+    /// Write an image of every rank this often, to resume from [default: on several hosts or under Slurm, as their cost allows]
+    #[arg(long, value_name = "DURATION", value_parser = values::period)]
+    checkpoint_every: Option<Duration>,
+
     /// Keep every message in the job directory, for `undying inspect` and `undying replay`.
     #[arg(long)]
     record: bool,
@@ -172,6 +176,7 @@ impl SharedOptions {
             seed: self.seed,
             hang_timeout: self.hang_timeout,
             tally: self.tally,
+            checkpoint_every: self.checkpoint_every,
             record: self.record,
             scratch: self.scratch,
             log_memory: self.log_memory,

@@ -66,7 +66,13 @@ impl JobDir {
             return Err(Error::JobDirResumable(path));
         }
         // Our own files are replaced and removed, so the names must not be the user's.
-        let ours = [store.manifest(), store.checkpoints(), store.lines(), path.join("undo")];
+        let ours = [
+            store.manifest(),
+            store.interval(),
+            store.checkpoints(),
+            store.lines(),
+            path.join("undo"),
+        ];
         if let Some(taken) =
             ours.into_iter().find(|name| name.exists()).filter(|_| store.read_manifest().is_err())
         {
@@ -96,6 +102,7 @@ impl JobDir {
     }
 
     fn forget_progress(&self) -> io::Result<()> {
+        let _ = fs::remove_file(self.store.interval());
         // The lines go first: without them nothing refers to the rest.
         let parts = [self.store.lines(), self.store.checkpoints(), self.path.join("undo")];
         let count = parts.len() - usize::from(self.keep_originals);

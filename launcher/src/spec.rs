@@ -31,10 +31,19 @@ pub struct JobSpec {
     /// Where to leave a [`crate::Tally`].
     pub tally: Option<PathBuf>,
     pub job_dir: Option<PathBuf>,
+    /// Take durable images. An interval, or Slurm, turns them on as well.
+    pub images: bool,
+    pub checkpoint_every: Option<Duration>,
     /// Keep every message in the job directory.
     pub record: bool,
     pub scratch: Option<PathBuf>,
     /// Bytes for each rank. The defaults follow the machine.
     pub log_memory: Option<u64>,
     pub log_disk: Option<u64>,
+}
+
+impl JobSpec {
+    pub(crate) fn takes_images(&self) -> bool {
+        self.images || self.checkpoint_every.is_some() || std::env::var_os("SLURM_JOB_ID").is_some()
+    }
 }

@@ -68,8 +68,13 @@ pub struct Orders {
     marks: [AtomicU64; 3],
     /// The snapshot that the agent knows of. Any other was never reported, or has been replaced.
     pub snapshot: AtomicI32,
-    /// The serial number of the checkpoint that the rank is to jump to.
+    /// The serial number of the rank's newest checkpoint, which is the one to go on from.
     pub checkpoint: AtomicU64,
+    /// The rank is to be imaged in its next MPI call, and which of its forks may write the image.
+    pub image_wanted: AtomicBool,
+    pub image_writer: AtomicI32,
+    /// The job has got `SIGTERM`. The rank ignores its own, and stands still after its next image.
+    pub stopping: AtomicBool,
     /// Set when every rank is through: the stub may now end as the rank did, with `exit_code`.
     pub released: AtomicBool,
     pub exit_code: AtomicI32,
@@ -153,6 +158,8 @@ pub struct Board {
     pub prologue_ended: AtomicBool,
     /// Set by the agent: this incarnation replays its prologue, then jumps to [`Orders::checkpoint`].
     pub jumping: AtomicBool,
+    /// Set by the agent instead, if that checkpoint is an image: this incarnation loads it.
+    pub thawing: AtomicBool,
     /// The log was loaded from a line, which has the rank's determinants but not all its messages.
     pub from_line: AtomicBool,
     /// The rank came here from another host, with determinants that reach past the line's cut.

@@ -89,6 +89,11 @@ impl Writer {
         self.0.flush()
     }
 
+    /// Returns once what was written would survive a crash of the machine.
+    pub fn sync(&mut self) -> io::Result<()> {
+        self.flush().and_then(|()| self.0.get_ref().sync_all())
+    }
+
     /// Hands the bytes to the kernel.
     pub fn finish(self) -> io::Result<File> {
         self.0.into_inner().map_err(io::IntoInnerError::into_error)
@@ -234,6 +239,22 @@ impl Reader {
         self.offset += FRAMING_BYTES + size;
         self.read(bytes)?;
         if self.array()? == checksum(bytes) { Ok(()) } else { Err(self.damaged()) }
+    }
+
+    /// Reads the next section, which must have the size of `into`, straight to where it belongs.
+    pub fn section_onto(&mut self, into: &mut [u8]) -> Result<(), Error> {
+        self.section = self.offset;
+        if u64::from_le_bytes(self.array()?) != into.len() as u64 {
+            return Err(self.damaged());
+        }
+        self.offset += FRAMING_BYTES + into.len() as u64;
+        self.read(into)?;
+        if self.array()? == checksum(into) { Ok(()) } else { Err(self.damaged()) }
+    }
+
+    /// Passes over the next section, which has `size` bytes, without checking it.
+    pub fn skip_section(&mut self, size: usize) -> Result<(), Error> {
+        self.seek(self.offset + FRAMING_BYTES + size as u64)
     }
 
     /// After a fault, moves to the next intact section of at most `most` bytes, or to the end.

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bincode::Options;
 use serde::de::DeserializeOwned;
@@ -64,6 +65,10 @@ pub struct Settings {
     pub record: bool,
     /// One rank of a job that has ended is being replayed, with no other.
     pub solo: bool,
+    /// The agent asks its ranks for images of its own accord, and for a last one on `SIGTERM`.
+    pub images: bool,
+    /// How often. By default that follows their cost.
+    pub image_interval: Option<Duration>,
     /// The job has more than one host, spares included.
     pub several_hosts: bool,
     /// The ports that daemons may listen on. `None` is any.
@@ -149,7 +154,17 @@ pub enum Report {
         takes_snapshots: bool,
         replayable: bool,
     },
-    /// *Asked.* The rank has replayed its prologue, and goes on from its checkpoint.
+    /// *Asked.* This fork of the rank writes its image once the orders name it.
+    Imaging {
+        writer: i32,
+    },
+    /// *Asked.* The rank cannot be imaged now, for this reason.
+    ImageDeclined(String),
+    /// Its writer has given up, for this reason.
+    ImageFailed(String),
+    /// *Asked*, and never answered: the rank cannot start from its image, for this reason.
+    ImageRefused(String),
+    /// *Asked.* The rank has replayed its prologue or loaded its image, and goes on from there.
     Jumped,
     /// *Asked*, and never answered: a rank that is replayed alone would next do this, which it never did.
     PastRecord(String),

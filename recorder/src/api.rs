@@ -5,6 +5,7 @@
 //! through a table of entry points, which is the library's if that is loaded.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::os::fd::RawFd;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
@@ -15,7 +16,7 @@ use crate::thread::{Inside, ThreadState};
 use crate::{clock, cpu, job, journal, seat, snapshot, state, thread, threads};
 
 /// The library exports its table under this name. The number changes with the table's layout.
-const EXPORTED_AS: &CStr = c"undying_recorder_1";
+const EXPORTED_AS: &CStr = c"undying_recorder_2";
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -35,8 +36,11 @@ pub struct EntryPoints {
     /// Returns like `prepare_snapshot`. The two sides may have different allocators, hence the callback.
     save_place: extern "C" fn(into: *mut c_void, store: StorePlace) -> *const c_char,
     jump: extern "C" fn(position: u64, bytes: *const u8, length: usize),
+    prepare_image: extern "C" fn(into: *mut c_void, keep: KeepFile) -> *const c_char,
+    thaw: extern "C" fn(address: *const u8, length: usize),
 }
 
+type KeepFile = extern "C" fn(into: *mut c_void, fd: RawFd, length: u64);
 type StorePlace = extern "C" fn(into: *mut c_void, position: u64, bytes: *const u8, length: usize);
 
 macro_rules! entry_point {
@@ -79,6 +83,17 @@ pub const ENTRY_POINTS: EntryPoints = EntryPoints {
         // SAFETY: the one caller passes a slice.
         let bytes = unsafe { std::slice::from_raw_parts(bytes, length) };
         state::with(|recorder| recorder.jump(Position(position), bytes));
+    }),
+    prepare_image: entry_point!((into: *mut c_void, keep: KeepFile) -> *const c_char {
+        let _inside = thread::enter();
+        let kept = state::with(Recorder::prepare_image).unwrap_or(Err(state::NOT_JOURNALLED));
+        refusal_of(kept.map(|kept| kept.into_iter().for_each(|(fd, length)| keep(into, fd, length))))
+    }),
+    thaw: entry_point!((address: *const u8, length: usize) {
+        let _inside = thread::enter();
+        // SAFETY: the one caller passes a string.
+        let address = unsafe { str::from_utf8_unchecked(std::slice::from_raw_parts(address, length)) };
+        state::with(|recorder| recorder.thaw(address));
     }),
 };
 
@@ -137,7 +152,7 @@ pub fn start() {
 pub fn claim() {
     let _inside = enter();
     if undying_tether::get().is_some() {
-        (recorder().claim)(&job::tether().messages_replaying);
+        (recorder().claim)(job::tether().messages_replaying);
     }
 }
 
@@ -184,6 +199,24 @@ pub fn prepare_snapshot() -> Result<Saved, &'static str> {
 /// Makes a woken snapshot replay the journal from where it was taken.
 pub fn wake(saved: &Saved) {
     (recorder().wake)(saved.0.0);
+}
+
+/// Saves what an image needs beyond [`prepare_snapshot`]. Returns the descriptors whose files it
+/// must hold, each with its length.
+pub fn prepare_image() -> Result<Vec<(RawFd, u64)>, &'static str> {
+    extern "C" fn keep(into: *mut c_void, fd: RawFd, length: u64) {
+        // SAFETY: `into` is the list below.
+        unsafe { &mut *into.cast::<Vec<(RawFd, u64)>>() }.push((fd, length));
+    }
+    let mut kept = Vec::new();
+    unless_refused((recorder().prepare_image)((&raw mut kept).cast(), keep))?;
+    Ok(kept)
+}
+
+/// Ties a process that has loaded an image to the job at `address`, and opens its files again.
+/// [`wake`] must come next.
+pub fn thaw(address: &str) {
+    (recorder().thaw)(address.as_ptr(), address.len());
 }
 
 /// Lets the child of a fork that was made inside go on as the rank.

@@ -140,8 +140,9 @@ impl Recorder {
     pub fn after_spawn(&mut self, result: i64) -> i64 {
         let Some((how, earlier)) = self.children.starting.take() else { return result };
         let failed_to_run = result > 0 && !how.is_fork && is_exiting_without_exec(result as i32);
+        let known = if result > 0 { identity::name_child(result as i32).into() } else { result };
         match earlier {
-            None => self.journal.record(SPAWN, &Spawned { result, failed_to_run }, None),
+            None => self.journal.record(SPAWN, &Spawned { result: known, failed_to_run }, None),
             Some(child) if result < 0 => {
                 job::diverge(SPAWN.describe(), format!("process {child}"), files::error_of(result))
             }
@@ -150,7 +151,7 @@ impl Recorder {
         if result < 0 {
             return result;
         }
-        let child = earlier.unwrap_or(result as i32);
+        let child = earlier.unwrap_or(known as i32);
         if how.is_fork && SHARES_MEMORY.load(Relaxed) {
             // The two may hand each other work through semaphores, in an order that no journal has.
             job::forbid_replay("a fork that shares its memory");

@@ -137,6 +137,31 @@ pub fn answer(ClockRead { clock, unit, into }: ClockRead) -> i64 {
     0
 }
 
+/// The clocks that count from a host's start.
+const UPTIMES: [clockid_t; 4] = [
+    libc::CLOCK_MONOTONIC,
+    libc::CLOCK_MONOTONIC_RAW,
+    libc::CLOCK_MONOTONIC_COARSE,
+    libc::CLOCK_BOOTTIME,
+];
+
+/// When this host started by the calendar, according to each of those.
+pub struct Moment([i64; UPTIMES.len()]);
+
+impl Moment {
+    pub fn now() -> Moment {
+        Moment(UPTIMES.map(|clock| real(libc::CLOCK_REALTIME) - real(clock)))
+    }
+
+    /// Makes the program's clocks on this host show how much time has really passed.
+    pub fn carry_clocks_on(&self) {
+        for ((clock, then), now) in UPTIMES.into_iter().zip(self.0).zip(Moment::now().0) {
+            OFFSETS[clock as usize].fetch_add(now - then, Relaxed);
+            LAGS[clock as usize].fetch_sub(now - then, Relaxed);
+        }
+    }
+}
+
 /// Room for the moment that a call waits until, on the real clock. The program worked it out from a
 /// reading that may be long past, or from before the machine restarted.
 #[derive(Default)]

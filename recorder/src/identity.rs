@@ -56,6 +56,14 @@ pub fn bind_child(known: i32, real: i32) {
     }
 }
 
+/// The id by which the program is to know a new child. After a move to another host, the real one
+/// may be an id that it knows some other process by.
+pub fn name_child(real: i32) -> i32 {
+    const PAST_ANY_ID: usize = 1 << 22;
+    let is_free = |&id: &i32| [id, NOBODY].contains(&to_real(id));
+    (real..NOBODY).step_by(PAST_ANY_ID).find(is_free).unwrap_or(real)
+}
+
 pub fn known_child(real: i32) -> i32 {
     lock(&CHILDREN).iter().find(|child| child.1 == real).map_or(real, |child| child.0)
 }

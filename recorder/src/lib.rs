@@ -14,6 +14,7 @@ mod cpu;
 mod dispatch;
 mod files;
 mod identity;
+mod image;
 mod job;
 mod journal;
 mod memory;
@@ -24,14 +25,16 @@ mod seat;
 mod signals;
 mod snapshot;
 mod state;
+mod termination;
 mod thread;
 mod threads;
 mod vdso;
 
 pub use api::{Place, end_prologue, jump, save_place};
 pub use api::{Saved, claim, enter, has_own_threads, is_replaying, prepare_snapshot};
+pub use api::{prepare_image, thaw};
 pub use api::{rearm_after_fork, start, wake, want_snapshot_after, wtime};
-pub use seat::is_wanted_as_stub;
+pub use seat::{is_wanted_as_stub, is_wanted_for_image};
 pub use thread::Inside;
 
 /// For the preloaded library's replacements of libc functions.

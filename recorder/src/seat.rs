@@ -104,6 +104,12 @@ pub fn is_wanted_as_stub() -> bool {
     board.stub_wanted.load(SeqCst) && board.journal_key.load(SeqCst) == command_key()
 }
 
+/// Whether this process is the rank's program, and is to load an image instead of running.
+pub fn is_wanted_for_image() -> bool {
+    let board = job::tether().board();
+    board.thawing.load(SeqCst) && board.journal_key.load(SeqCst) == command_key()
+}
+
 /// Starts recording or replaying on this thread. Only the first call does anything.
 pub fn start() {
     start_unless(|seat| seat != Seat::Open);
@@ -126,7 +132,7 @@ fn start_unless(is_too_late: impl FnOnce(Seat) -> bool) {
     else {
         return;
     };
-    if is_wanted_as_stub() {
+    if is_wanted_as_stub() || is_wanted_for_image() {
         return;
     }
     let board = tether.board();
@@ -181,6 +187,9 @@ pub fn claim(regenerating: &'static AtomicBool) {
         );
     }
     let _ = CLAIMED.set(regenerating);
+    if job::tether().settings().images {
+        crate::termination::shield();
+    }
     let recorded_whole = state::with(|recorder| {
         if !recorder.journal.is_shared() && !recorder.journal.has_overflowed() {
             install(&mut recorder.journal);

@@ -6,23 +6,23 @@ use std::sync::Mutex;
 
 use crate::cpu::{self, Call, Frame};
 use crate::memory::Span;
-use crate::{lock, thread};
+use crate::{lock, termination, thread};
 
 pub type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
 const SIGSYS_BIT: u64 = 1 << (libc::SIGSYS - 1);
-const SA_RESTORER: u64 = 0x0400_0000;
+pub const SA_RESTORER: u64 = 0x0400_0000;
 /// What glibc cancels threads with.
 const SIGCANCEL: c_int = 32;
 
 /// The kernel's `struct sigaction`.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-struct Action {
-    handler: usize,
-    flags: u64,
-    restorer: usize,
-    mask: u64,
+pub struct Action {
+    pub handler: usize,
+    pub flags: u64,
+    pub restorer: usize,
+    pub mask: u64,
 }
 
 static PROGRAMS_ACTION: Mutex<Action> =
@@ -34,7 +34,7 @@ impl Action {
     }
 }
 
-fn exchange_action(signal: c_int, new: Option<&Action>) -> Action {
+pub fn exchange_action(signal: c_int, new: Option<&Action>) -> Action {
     let mut old = Action::default();
     let new = new.map_or(0, |new| std::ptr::from_ref(new) as usize);
     // SAFETY: both pointers are to actions that outlive the call.
@@ -122,19 +122,24 @@ pub fn announces_small_stacks(call: &Call) -> bool {
 /// `sigaction`.
 pub fn set_action(call: &Call) -> i64 {
     let (signal, mut given) = (call.arguments[0] as c_int, given_action(call));
-    if signal == libc::SIGSYS {
-        let mut remembered = lock(&PROGRAMS_ACTION);
-        let Action { handler, flags, restorer, mask } = *remembered;
+    let answer = |Action { handler, flags, restorer, mask }| {
         for (field, value) in [handler as u64, flags, restorer as u64, mask].into_iter().enumerate()
         {
             argument::<Action>(call, 2).set_long(field, value as i64);
         }
-        *remembered = given.unwrap_or(*remembered);
-        return 0;
+        0
+    };
+    if signal == libc::SIGSYS {
+        let mut remembered = lock(&PROGRAMS_ACTION);
+        let new = given.unwrap_or(*remembered);
+        return answer(std::mem::replace(&mut remembered, new));
+    }
+    given.iter_mut().for_each(|action| action.mask &= !SIGSYS_BIT);
+    if termination::is_shielded(signal) {
+        return answer(termination::exchange(given));
     }
     let mut call = *call;
     if let Some(action) = &mut given {
-        action.mask &= !SIGSYS_BIT;
         if signal == SIGCANCEL {
             // Newer glibc cancels a call that waits at an address not its own only if the call fails.
             action.flags &= !(libc::SA_RESTART as u64);

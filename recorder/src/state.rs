@@ -9,6 +9,7 @@ use undying_os::process::real_pid;
 use crate::children::Children;
 use crate::clock::Usage;
 use crate::files::{self, Files};
+use crate::image::Belongings;
 use crate::journal::{self, Ask, Event, Journal};
 use crate::{cpu, identity, job};
 
@@ -20,6 +21,8 @@ pub struct Recorder {
     pub files: Files,
     pub children: Children,
     pub usage: Usage,
+    /// As they were when the last image was begun.
+    pub belongings: Option<Belongings>,
     /// A replay has begun, and what must follow its end has not been done yet.
     pub must_go_live: bool,
     /// The real-time clock has not been read since a replay.
@@ -60,6 +63,7 @@ impl Recorder {
             files: Files::new(&start.inherited, is_replay),
             children: Children::default(),
             usage: Usage::default(),
+            belongings: None,
             must_go_live: is_replay,
             may_be_ahead: is_replay,
         }

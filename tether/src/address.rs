@@ -30,7 +30,10 @@ impl fmt::Display for Address {
 
 impl Address {
     pub fn from_environment() -> Option<Address> {
-        let text = std::env::var(VARIABLE).ok()?;
+        Address::parse(&std::env::var(VARIABLE).ok()?)
+    }
+
+    pub fn parse(text: &str) -> Option<Address> {
         let mut fields = text.split(':');
         Some(Address {
             agent: fields.next()?.parse().ok()?,

@@ -27,23 +27,34 @@ pub struct Tether {
     pub rank: Rank,
     pub host: Arc<Host>,
     /// True while the main thread is known to have sent more, or polled more, in an earlier life.
-    pub messages_replaying: AtomicBool,
+    pub messages_replaying: &'static AtomicBool,
     lifeline: Mutex<Option<OwnedFd>>,
     /// Answers carry no name, so one thread asks at a time.
     asking: Mutex<()>,
+    /// In a process that has loaded an image: the tether to the job that it is in now.
+    successor: OnceLock<&'static Tether>,
 }
 
+static MESSAGES_REPLAYING: AtomicBool = AtomicBool::new(false);
 static TETHER: OnceLock<Result<Option<Tether>, AttachError>> = OnceLock::new();
 
 /// Attaches on first use. `Ok(None)` outside a job.
 pub fn attach() -> Result<Option<&'static Tether>, &'static AttachError> {
     let attach = || Address::from_environment().map(Tether::new).transpose();
-    TETHER.get_or_init(attach).as_ref().map(Option::as_ref)
+    let first = TETHER.get_or_init(attach).as_ref()?.as_ref();
+    Ok(std::iter::successors(first, |tether| tether.successor.get().copied()).last())
 }
 
 /// This process's tether, if it runs in a job.
 pub fn get() -> Option<&'static Tether> {
     attach().ok().flatten()
+}
+
+/// Attaches a process that has loaded an image to the job at `address`. The old tether is never
+/// dropped, since neither its mapping nor its descriptors are there.
+pub fn reattach(address: &str) -> Option<&'static Tether> {
+    let tether = Box::leak(Box::new(Tether::new(Address::parse(address)?).ok()?));
+    Some(get()?.successor.get_or_init(|| tether))
 }
 
 impl Tether {
@@ -57,9 +68,10 @@ impl Tether {
         let tether = Tether {
             rank: address.rank,
             host: Arc::new(host),
-            messages_replaying: AtomicBool::new(false),
+            messages_replaying: &MESSAGES_REPLAYING,
             lifeline: Mutex::new(None),
             asking: Mutex::new(()),
+            successor: OnceLock::new(),
         };
         tether.arm_lifeline()?;
         Ok(tether)

@@ -24,6 +24,9 @@ pub fn report(host: &Host, rank: Rank, mut report: Report) {
     match &mut report {
         Report::Notice(text)
         | Report::LogLost(text)
+        | Report::ImageDeclined(text)
+        | Report::ImageFailed(text)
+        | Report::ImageRefused(text)
         | Report::PastRecord(text)
         | Report::Abort { reason: text, .. }
         | Report::SpawnFailed { reason: text } => {

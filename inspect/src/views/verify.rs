@@ -65,9 +65,8 @@ impl Check<'_> {
         let files =
             fs::read_dir(store.checkpoints()).into_iter().flatten().flatten().map(|it| it.path());
         for path in files.filter(|path| path.extension().is_none_or(|it| it != "draft")) {
-            let read = store::open_checkpoint(&path).and_then(|(checkpoint, mut file)| {
-                checkpoint.items.iter().try_for_each(|_| file.stream_section(|_, _| ()).map(drop))
-            });
+            let read = store::open_checkpoint(&path)
+                .and_then(|(checkpoint, mut file)| checkpoint.verify_rest(&mut file));
             let _ = read.map_err(|error| self.record.note(error));
         }
     }

@@ -4,13 +4,12 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
-use undying_checkpoint::store::{LINE, Line, LineMember, PROLOGUE, Store};
+use undying_checkpoint::store::{LINE, Line, LineMember, PROLOGUE, Store, checksum};
 use undying_log::archive::{self, Run};
 use undying_log::{Host, sealed};
 use undying_os::fail_point;
@@ -19,19 +18,6 @@ use undying_protocol::stream::StreamId;
 use undying_protocol::{Position, Rank};
 
 use super::lines::Taken;
-
-pub(super) fn checksum(file: &File) -> io::Result<u32> {
-    let (mut crc, mut buffer, mut offset) = (crc32fast::Hasher::new(), vec![0; 256 << 10], 0);
-    loop {
-        match file.read_at(&mut buffer, offset)? {
-            0 => return Ok(crc.finalize()),
-            size => {
-                crc.update(&buffer[..size]);
-                offset += size as u64;
-            }
-        }
-    }
-}
 
 /// Held open, so that a rebuild during the job cannot pass for the program that ran.
 struct Program {

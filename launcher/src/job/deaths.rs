@@ -108,7 +108,7 @@ impl Job {
             .is_some()
         {
             self.wrapper_ended(rank, pid, status)
-        } else if self.ending.is_some() {
+        } else if self.ending.is_some() || self.writer_ended(rank, pid, status) {
             Ok(())
         } else if self.life(rank).snapshot.take_if(|snapshot| snapshot.pid == pid).is_some() {
             self.snapshot_ended(rank, pid, status)
@@ -127,7 +127,7 @@ impl Job {
             self.finish(rank, &who, exit_code(status));
         } else if status.signal().is_some() || status.code() == Some(KILLED_UNDER_SHELL) {
             return self.recover_with_wrapper(rank, format!("{who} {}", describe(status)));
-        } else if !status.success() {
+        } else if !status.success() && !self.is_being_terminated() {
             self.fail(None, exit_code(status), format!("{who} {}", describe(status)));
         }
         Ok(())
@@ -154,6 +154,9 @@ impl Job {
         let (progress, joined) =
             (board.sends.load(SeqCst), board.seat() != undying_log::Seat::Open);
         let self_inflicted = board.self_inflicted.swap(false, SeqCst);
+        if board.thawing.load(SeqCst) && status.signal().is_some_and(|it| !is_sent_by_others(it)) {
+            return self.image_refused(rank, &format!("it {} as it was loaded", describe(status)));
+        }
         let death = match status.signal() {
             Some(SIGKILL) if self.kernel_has_killed() => Death::OutOfMemory,
             Some(signal) if is_sent_by_others(signal) && !self_inflicted => Death::Killed,

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::JoinHandle;
@@ -52,6 +52,10 @@ impl Lines {
         Lines { committed: Vec::new(), committing: None, last_number: 0, prologue: None, programs }
     }
 
+    pub fn is_committing(&self) -> bool {
+        self.committing.is_some()
+    }
+
     fn next_number(&mut self) -> u64 {
         self.last_number += 1;
         self.last_number
@@ -74,26 +78,38 @@ impl Job {
         takes_snapshots: bool,
         replayable: bool,
     ) -> Result<(), Error> {
-        let (serial, streams) = (self.lines.next_number(), self.streams(rank)?);
-        let store = self.job_dir.store.clone();
+        let (draft, streams) = (self.job_dir.store.draft(rank), self.streams(rank)?);
+        self.abandon_image(rank);
+        let unreplayable = self.host.board(rank).unreplayable.load(SeqCst);
+        if unreplayable || !takes_snapshots {
+            self.discard_snapshot(rank);
+        }
+        if self.store_checkpoint(rank, &draft, streams) {
+            self.host.board(rank).unreplayable.store(!replayable, SeqCst);
+            self.life(rank).start_is_unsound |= unreplayable;
+        }
+        Ok(())
+    }
+
+    /// Makes a draft the rank's newest checkpoint. False if it was lost.
+    pub(super) fn store_checkpoint(&mut self, rank: Rank, draft: &Path, streams: Streams) -> bool {
+        let (serial, store) = (self.lines.next_number(), self.job_dir.store.clone());
         let path = store.checkpoint(rank, serial);
-        let stored = fs::rename(store.draft(rank), &path)
+        let stored = fs::rename(draft, &path)
             .and_then(|()| store::open_checkpoint(&path).map_err(io::Error::other));
         let checkpoint = match stored {
             Ok((checkpoint, _)) => checkpoint,
             Err(error) => {
                 self.notice(format!("a checkpoint was lost: {error}"));
-                return Ok(());
+                return false;
             }
         };
         self.record(|chronicle| chronicle.checkpoint_taken(rank, checkpoint.number));
+        self.host.orders(rank).checkpoint.store(serial, SeqCst);
         let point = checkpoint.recovery_point();
-        let unreplayable = self.host.board(rank).unreplayable.swap(!replayable, SeqCst);
-        if unreplayable || !takes_snapshots {
-            self.discard_snapshot(rank);
-        }
+        // While its image was written, the rank may have died and gone back to an older point.
+        let is_passed = !(checkpoint.is_image && self.host.board(rank).recovering.load(SeqCst));
         let life = self.life(rank);
-        life.start_is_unsound |= unreplayable;
         life.awaits_line = true;
         if let Some(old) = life.checkpoint.replace(Arc::new(Taken { serial, checkpoint, streams }))
             && self.lines.serials(rank).all(|needed| needed != old.serial)
@@ -101,22 +117,23 @@ impl Job {
             let _ = fs::remove_file(store.checkpoint(rank, old.serial));
         }
         self.hold_log_for_lines(rank);
-        if self.life(rank).snapshot.is_none() {
+        if is_passed && self.life(rank).snapshot.is_none() {
             self.host.publish_snapshot(rank, &point);
         }
         if let Some(pid) = self.current_process(rank) {
             self.lines.programs.note_executable(pid);
         }
-        Ok(())
+        true
     }
 
     /// Once a line has stored what lies between its checkpoints, the log need not keep it.
-    fn hold_log_for_lines(&self, rank: Rank) {
+    pub(super) fn hold_log_for_lines(&self, rank: Rank) {
         let life = &self.members[rank.index()].life;
         let committing = self.lines.committing.iter().map(|commit| &commit.members[rank.index()]);
         let held = committing.chain(life.checkpoint.iter().filter(|_| life.awaits_line));
         let points: Vec<_> = held.map(|taken| taken.checkpoint.recovery_point()).collect();
-        self.host.publish_durable(rank, &points);
+        let imaged = life.imaging.iter().map(|imaging| &imaging.point);
+        self.host.publish_durable(rank, points.iter().chain(imaged));
     }
 
     /// Takes note of a commit that has ended, and begins the next if every rank is ready for it.
@@ -189,6 +206,7 @@ impl Job {
                 self.note(Event::LineCommitted { generation });
                 // The job is getting somewhere, so earlier restarts no longer count against it.
                 self.restarts = 0;
+                self.images.line_committed();
                 self.delete_old_lines();
                 fail_point::reach("line-replaced");
                 self.sweep_store();
@@ -232,7 +250,9 @@ impl Job {
                 .serials(rank)
                 .chain(member.life.checkpoint.iter().map(|taken| taken.serial));
             needed.extend(
-                serials.map(|serial| store.checkpoint(rank, serial)).chain([store.draft(rank)]),
+                serials
+                    .map(|serial| store.checkpoint(rank, serial))
+                    .chain([store.draft(rank), store.image_draft(rank)]),
             );
         }
         let entries = [store.lines(), store.checkpoints()]

@@ -4,6 +4,7 @@ mod commit;
 mod daemons;
 mod deaths;
 mod ending;
+mod images;
 mod injection;
 mod lines;
 mod record;
@@ -20,7 +21,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
@@ -35,6 +35,7 @@ use undying_tether::Reports;
 
 use self::daemons::Daemon;
 use self::ending::Ending;
+use self::images::{Images, Imaging};
 use self::injection::Injector;
 pub(crate) use self::injection::check as check_blow;
 use self::lines::{Lines, Taken};
@@ -101,9 +102,10 @@ struct Life {
     lacks_stub: bool,
     snapshot: Option<Snapshot>,
     checkpoint: Option<Arc<Taken>>,
+    imaging: Option<Imaging>,
     /// That checkpoint is in no line yet.
     awaits_line: bool,
-    /// The current incarnation is replaying its prologue, on its way to that checkpoint.
+    /// The current incarnation is on its way to that checkpoint, by its prologue or its image.
     jumping: bool,
     /// Even with the whole log, a replay from `main` would not come out the same.
     start_is_unsound: bool,
@@ -149,13 +151,13 @@ struct Job {
     chronicle: Option<undying_record::Chronicle>,
     job_dir: JobDir,
     lines: Lines,
+    images: Images,
     /// The line that this run of the job began at, and whether `undying resume` began it.
     began_at: Option<u64>,
     resumed: bool,
     /// A rank's prologue differed from its log, which no other line would mend.
     prologue_diverged: bool,
-    /// The signal that asked the launcher to stop, or 0.
-    stop_signal: Arc<AtomicI32>,
+    stop: Arc<setup::Stop>,
     started: Instant,
     notices: HashSet<String>,
     out_of_memory_kills: u64,
@@ -193,7 +195,9 @@ impl Job {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 other => other.during("wait for events")?,
             }
-            if let signal @ 1.. = self.stop_signal.load(SeqCst) {
+            if let signal @ 1.. = self.stop.signal.load(SeqCst)
+                && !self.awaits_last_line(signal)
+            {
                 let reason = format!("stopped by {}", words::signal_name(signal));
                 words::say(&reason);
                 self.note(Event::Stopped { culprit: None, reason });
@@ -208,6 +212,7 @@ impl Job {
             self.restart_job_if_needed()?;
             self.inject_due_faults();
             self.watch_for_stops();
+            self.ask_for_images_if_due();
             self.show_prompt_if_due()?;
         }
     }
@@ -226,6 +231,7 @@ impl Job {
             fault,
             Some(self.watchdog.next_round),
             self.prompt_due,
+            self.images.next_look(),
             self.ending.as_ref().map(|ending| ending.deadline),
         ]
         .into_iter()

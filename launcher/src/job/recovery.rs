@@ -86,7 +86,7 @@ impl Job {
             }
             Rung::Checkpoint => {
                 let taken = self.life(rank).checkpoint.as_ref().expect("it is usable");
-                announce(&format!("its checkpoint {}", taken.checkpoint.number));
+                announce(&format!("its {}", taken.checkpoint.name()));
                 self.prepare_jump(rank)?;
                 self.start_from_main(rank);
             }
@@ -114,14 +114,20 @@ impl Job {
         Ok(())
     }
 
-    /// Has the next incarnation replay its prologue, and then jump to its newest checkpoint.
+    /// Has the next incarnation load its newest checkpoint if that is an image, and else replay its
+    /// prologue and then jump there.
     pub(super) fn prepare_jump(&mut self, rank: Rank) -> Result<(), Error> {
+        self.abandon_image(rank);
+        let from_line = self.host.board(rank).from_line.load(SeqCst);
         let life = self.life(rank);
+        let taken = life.checkpoint.clone().expect("the caller chose it");
+        let is_image = taken.checkpoint.is_image;
+        (life.rejoining, life.jumping) = (true, true);
         // A process that has jumped does not write the journal that one from `main` would read.
-        (life.rejoining, life.jumping, life.start_is_unsound) = (true, true, true);
-        let serial = life.checkpoint.as_ref().expect("the caller chose it").serial;
-        self.host.orders(rank).checkpoint.store(serial, SeqCst);
-        self.host.board(rank).jumping.store(true, SeqCst);
+        life.start_is_unsound |= from_line || !is_image;
+        self.host.orders(rank).checkpoint.store(taken.serial, SeqCst);
+        self.host.board(rank).jumping.store(!is_image, SeqCst);
+        self.host.board(rank).thawing.store(is_image, SeqCst);
         self.seek_streams(rank, Marks::default())
     }
 
@@ -134,6 +140,10 @@ impl Job {
 
     /// Starts the user's command again, wrapper and all.
     pub(super) fn recover_with_wrapper(&mut self, rank: Rank, death: String) -> Result<(), Error> {
+        if self.is_being_terminated() {
+            self.life(rank).wrapper = None;
+            return Ok(());
+        }
         if self.snapshot_is_tied_to_wrapper(rank) {
             self.discard_snapshot(rank);
         }
@@ -190,6 +200,7 @@ impl Job {
             doomed.iter().copied().for_each(process::kill);
             doomed.into_iter().for_each(process::await_end);
         }
+        self.abandon_image(rank);
         self.host.board(rank).stub.store(0, SeqCst);
         self.read_reports()?;
         self.backlog.retain(|signed| {

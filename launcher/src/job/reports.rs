@@ -106,7 +106,7 @@ impl Job {
                     say(format!("rank {rank} {divergence}; going on with what was logged"));
                     self.answer(rank, marks);
                 } else {
-                    self.prologue_diverged = self.host.board(rank).jumping.load(SeqCst);
+                    self.prologue_diverged = self.life(rank).jumping;
                     self.must_restart = Some(format!("rank {rank} {divergence}"));
                 }
             }
@@ -141,6 +141,7 @@ impl Job {
                     // Older recovery points would have to repeat it.
                     (life.checkpoint, life.awaits_line, life.start_is_unsound) =
                         (None, false, true);
+                    self.abandon_image(rank);
                 }
                 self.answer(rank, marks);
             }
@@ -150,6 +151,16 @@ impl Job {
                 self.advance_lines();
                 self.answer(rank, marks);
             }
+            Report::Imaging { writer } => {
+                self.image_begun(rank, writer)?;
+                self.answer(rank, marks);
+            }
+            Report::ImageDeclined(reason) => {
+                self.image_declined(rank, &reason);
+                self.answer(rank, marks);
+            }
+            Report::ImageFailed(reason) => self.image_declined(rank, &reason),
+            Report::ImageRefused(reason) => self.image_refused(rank, &reason)?,
             Report::Jumped => {
                 self.jump_streams(rank)?;
                 self.answer(rank, marks);

@@ -3,11 +3,10 @@
 use std::fs::File;
 use std::path::Path;
 
-use undying_checkpoint::store::Verified;
+use undying_checkpoint::store::{Store, Verified, checksum};
 use undying_hosts::HostChoice;
 use undying_log::sealed::Fault;
 
-use super::commit::checksum;
 use super::{Job, finish};
 use crate::error::During;
 use crate::job_dir::JobDir;
@@ -49,6 +48,17 @@ fn check_programs(verified: &Verified) -> Result<(), Error> {
     Ok(())
 }
 
+/// The ranks check for themselves as well, but by then the files have been rolled back.
+fn check_images(store: &Store, verified: &Verified) -> Result<(), Error> {
+    let members = verified.checkpoints.iter().zip(&verified.line.members);
+    members.filter(|(checkpoint, _)| checkpoint.is_image).try_for_each(|(checkpoint, member)| {
+        let rank = checkpoint.rank;
+        undying_checkpoint::image::check_host(&store.checkpoint(rank, member.serial)).map_err(|reason| {
+            Error::Resume(format!("rank {rank} cannot start from its image: {reason}; mend that, or use --from-start"))
+        })
+    })
+}
+
 /// Continues a job from its last committed line, and returns its exit code. Nothing is changed
 /// until everything has been checked. What the job's manifest says replaces that part of `options`.
 pub fn resume(
@@ -64,10 +74,16 @@ pub fn resume(
     }
     let line = (!from_start).then(|| choose_line(&job_dir)).transpose()?;
     line.iter().try_for_each(check_programs)?;
+    line.iter().try_for_each(|line| check_images(&job_dir.store, line))?;
     options.scratch =
         options.scratch.map(std::path::absolute).transpose().during("find --scratch")?;
     std::env::set_current_dir(&manifest.directory)
         .during(format!("enter the job's directory {:?}", manifest.directory))?;
+
+    let interval =
+        job_dir.store.read_interval().map_err(|error| Error::Resume(error.to_string()))?;
+    options.images |= interval.is_some();
+    options.checkpoint_every = options.checkpoint_every.or(interval.flatten());
 
     let spec = JobSpec {
         ranks: manifest.ranks,
@@ -85,10 +101,7 @@ pub fn resume(
     if let Some(verified) = &line {
         job.input.preload(&verified.input, verified.line.input_is_complete);
         for checkpoint in &verified.checkpoints {
-            say(format!(
-                "rank {} resumes from its checkpoint {}",
-                checkpoint.rank, checkpoint.number
-            ));
+            say(format!("rank {} resumes from its {}", checkpoint.rank, checkpoint.name()));
         }
     }
     let outcome = job.go_back(line).and_then(|()| job.serve());

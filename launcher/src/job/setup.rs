@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::time::{Duration, Instant, SystemTime};
 
 use mio::unix::SourceFd;
@@ -24,6 +24,7 @@ use undying_tether::{Reports, registry};
 
 use super::commit::Programs;
 use super::daemons::Daemon;
+use super::images::Images;
 use super::lines::Lines;
 use super::{Injector, Job, LOOK, Member, Watchdog, output_token};
 use crate::error::During;
@@ -41,24 +42,38 @@ pub(super) fn watch(poll: &Poll, descriptor: RawFd, token: Token) -> io::Result<
     poll.registry().register(&mut SourceFd(&descriptor), token, Interest::READABLE)
 }
 
-fn catch_signals(waker: Arc<Waker>) -> io::Result<Arc<AtomicI32>> {
+#[derive(Default)]
+pub(super) struct Stop {
+    /// The signal that asked the launcher to stop, or 0.
+    pub signal: AtomicI32,
+    /// The loop has heard of it, and is committing a last line.
+    pub reprieved: AtomicBool,
+}
+
+fn catch_signals(waker: Arc<Waker>) -> io::Result<Arc<Stop>> {
     let hangup = (!process::ignores(SIGHUP)).then_some(SIGHUP);
     let mut signals = signal_hook::iterator::Signals::new(
         [SIGCHLD, SIGXFSZ, SIGINT, SIGTERM].into_iter().chain(hangup),
     )?;
-    let stop_signal = Arc::new(AtomicI32::new(0));
-    let shared = stop_signal.clone();
-    std::thread::Builder::new().spawn(move || {
-        let stop = signals.forever().find(|&signal| {
-            let stops = ![SIGCHLD, SIGXFSZ].contains(&signal);
-            shared.store(if stops { signal } else { 0 }, SeqCst);
-            let _ = waker.wake();
-            stops
-        });
+    let stop = Arc::new(Stop::default());
+    let shared = stop.clone();
+    let enforce = |stop: Arc<Stop>| {
         std::thread::sleep(STOP_PATIENCE);
-        process::exit_now(128 + stop.unwrap_or(SIGTERM));
+        while stop.reprieved.swap(false, SeqCst) {
+            std::thread::sleep(STOP_PATIENCE);
+        }
+        process::exit_now(128 + stop.signal.load(SeqCst))
+    };
+    std::thread::Builder::new().spawn(move || {
+        for signal in signals.forever() {
+            if ![SIGCHLD, SIGXFSZ].contains(&signal) && shared.signal.swap(signal, SeqCst) == 0 {
+                let stop = shared.clone();
+                let _ = std::thread::Builder::new().spawn(move || enforce(stop));
+            }
+            let _ = waker.wake();
+        }
     })?;
-    Ok(stop_signal)
+    Ok(stop)
 }
 
 fn manifest(spec: &JobSpec) -> io::Result<Manifest> {
@@ -93,6 +108,8 @@ fn settings(spec: &JobSpec, secret: [u8; 32], job_dir: &JobDir, scratch: PathBuf
         cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
         record: spec.record,
         solo: false,
+        images: spec.takes_images(),
+        image_interval: spec.checkpoint_every,
         several_hosts: false,
         ports: None,
         home_of_rank: vec![0; spec.ranks as usize],
@@ -180,6 +197,10 @@ impl Job {
             }
         };
 
+        if spec.takes_images() {
+            job_dir.store.write_interval(spec.checkpoint_every).during("store the interval")?;
+        }
+
         let making_pipes = format!("make the pipes of {} ranks", spec.ranks);
         let reports = streams::open_pipe().during(&making_pipes)?;
         let (_, lifeline) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC).during(&making_pipes)?;
@@ -208,7 +229,8 @@ impl Job {
         let members = host.ranks().map(|rank| Member::new(rank, &host, &poll, &input));
         Ok(Job {
             members: members.collect::<io::Result<_>>().during(&making_pipes)?,
-            stop_signal: catch_signals(waker.clone()).during("catch signals")?,
+            images: Images::new(&host.settings),
+            stop: catch_signals(waker.clone()).during("catch signals")?,
             chronicle: super::record::begin(&spec, &host)?,
             host,
             poll,

@@ -9,7 +9,7 @@ use undying_recorder::interposing::{self, ENTRY_POINTS, EntryPoints};
 
 /// Lets a Rust program, which has a recorder linked in, use this library's instead.
 #[unsafe(no_mangle)]
-pub static undying_recorder_1: EntryPoints = ENTRY_POINTS;
+pub static undying_recorder_2: EntryPoints = ENTRY_POINTS;
 
 /// Other libraries' constructors call this before ours has run.
 #[unsafe(no_mangle)]
@@ -35,6 +35,7 @@ pub unsafe extern "C" fn pthread_create(
     argument: *mut c_void,
 ) -> c_int {
     static NEXT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+    undying_runtime::session::thaw_if_ordered();
     interposing::start();
     // SAFETY: the next definition of this name is libc's, which has this type and the caller's contract.
     unsafe {

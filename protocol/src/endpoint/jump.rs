@@ -30,7 +30,7 @@ pub struct PeerPlace {
     pub written: Position,
     /// Every message from the peer that starts before this was received, or is in `pending`.
     pub read: Position,
-    pending: Vec<Position>,
+    pub(super) pending: Vec<Position>,
 }
 
 impl PeerPlace {
@@ -72,6 +72,10 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         }
         self.recovery_point()?;
         self.take_in_passed();
+        Some(self.place_now())
+    }
+
+    pub(super) fn place_now(&mut self) -> Place {
         let mut peers: Vec<_> = (self.outbound.iter().zip(&self.inbound))
             .map(|(outbound, inbound)| PeerPlace {
                 next: outbound.next,
@@ -85,7 +89,16 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         }
         peers.iter_mut().for_each(|peer| peer.pending.sort_unstable());
         let (outcomes, matches) = (self.outcomes.seal(), self.matches.tail());
-        Some(Place { sends: self.sends, next_posting: self.next_posting, outcomes, matches, peers })
+        Place { sends: self.sends, next_posting: self.next_posting, outcomes, matches, peers }
+    }
+
+    /// Each is then at its stream's start, to be rewound.
+    pub(super) fn reopen_determinants(&mut self) {
+        let medium = &mut self.medium;
+        self.outcomes =
+            Outcomes::new(medium.reader(StreamId::Outcomes), medium.writer(StreamId::Outcomes));
+        self.matches =
+            Matches::new(medium.reader(StreamId::Matches), medium.writer(StreamId::Matches));
     }
 
     /// How far each stream has been used, at the end of a prologue. A rank that has lost its host
@@ -106,12 +119,8 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     /// Continues from `place`, and replays what was logged after it. No receive may be under way.
     pub fn jump(&mut self, place: &Place) {
         assert!(!self.has_receives() && place.peers.len() == self.inbound.len());
-        let medium = &mut self.medium;
-        self.outcomes =
-            Outcomes::new(medium.reader(StreamId::Outcomes), medium.writer(StreamId::Outcomes));
+        self.reopen_determinants();
         self.outcomes.rewind(place.outcomes);
-        self.matches =
-            Matches::new(medium.reader(StreamId::Matches), medium.writer(StreamId::Matches));
         self.matches.rewind(place.matches);
         (self.sends, self.next_posting, self.traffic) =
             (place.sends, place.next_posting, Traffic::default());

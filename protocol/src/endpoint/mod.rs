@@ -7,6 +7,7 @@ mod jump;
 mod receive;
 mod regenerate;
 mod send;
+mod transplant;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -146,14 +147,27 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     /// Makes a copy that was taken at a recovery point replay what was logged since.
     pub fn rewind(&mut self) {
         self.reroute();
+        let tails = self.tails();
+        self.rewind_to(tails);
+    }
+
+    /// How far the outcomes, the matches and the messages to each peer are written.
+    fn tails(&mut self) -> (Position, Position, Vec<Position>) {
+        (
+            self.outcomes.seal(),
+            self.matches.tail(),
+            self.outbound.iter().map(Outbound::tail).collect(),
+        )
+    }
+
+    fn rewind_to(&mut self, (outcomes, matches, written): (Position, Position, Vec<Position>)) {
         self.traffic = Traffic::default();
         self.logged_sends = self.medium.logged_sends();
-        let outcomes = self.outcomes.seal();
         self.outcomes.rewind(outcomes);
-        self.matches.rewind(self.matches.tail());
+        self.matches.rewind(matches);
         self.rebind_posted();
         for peer in Rank::all(self.ranks()) {
-            self.reopen_outbound(peer, self.outbound[peer.index()].tail());
+            self.reopen_outbound(peer, written[peer.index()]);
             self.publish_consumed(peer);
         }
     }

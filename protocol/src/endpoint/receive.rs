@@ -375,17 +375,25 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         self.medium.consumed(source, self.oldest_needed(source));
     }
 
+    /// How far each message from `source` that is still arriving has been copied.
+    fn arriving_from(&self, source: Rank) -> impl Iterator<Item = Position> {
+        self.transfers.iter().filter_map(move |&key| match self.receives.get(key)?.state {
+            State::Arriving(message, flits) if message.header.envelope.peer == source => {
+                Some(flits.end())
+            }
+            _ => None,
+        })
+    }
+
     pub(super) fn oldest_needed(&self, source: Rank) -> Position {
-        let arriving =
-            self.transfers.iter().filter_map(|&key| match self.receives.get(key)?.state {
-                State::Arriving(message, flits) if message.header.envelope.peer == source => {
-                    Some(flits.end())
-                }
-                _ => None,
-            });
-        arriving
+        self.arriving_from(source)
             .chain(self.pending.oldest(source))
             .fold(self.inbound[source.index()].cursor, Ord::min)
+    }
+
+    pub(super) fn furthest_read(&self, source: Rank) -> Position {
+        let inbound = &self.inbound[source.index()];
+        self.arriving_from(source).fold(inbound.cursor.max(inbound.received), Ord::max)
     }
 
     /// What the endpoint knows of a wait in a call that is looking for `awaited` without posting it.

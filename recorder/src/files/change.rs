@@ -190,8 +190,7 @@ impl Recorder {
         let ask = Ask::new(Event::ChangeDirectory, name);
         if let Some(((result, directory), _)) = self.journal.replay::<(i64, Vec<u8>)>(ask) {
             if result == 0 {
-                let is_there = rustix::process::chdir(as_path(&directory)).is_ok();
-                self.files.missing_directory = (!is_there).then_some(directory);
+                self.files.enter_directory(directory);
             }
             return result;
         }
@@ -203,6 +202,12 @@ impl Recorder {
 }
 
 impl Files {
+    /// For a replay, which may leave the directory again before it has to be there.
+    pub fn enter_directory(&mut self, directory: Vec<u8>) {
+        let is_there = rustix::process::chdir(as_path(&directory)).is_ok();
+        self.missing_directory = (!is_there).then_some(directory);
+    }
+
     /// Applies a replayed change to what is known of the shadows.
     fn follow(&self, change: Change, places: &Places) {
         let (from, to) = (as_path(&places.from), as_path(&places.to));

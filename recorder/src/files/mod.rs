@@ -5,6 +5,7 @@
 //! was. Reads get what they got before. So all that replay has to rebuild is the open descriptors.
 
 mod change;
+mod image;
 mod keep;
 mod locks;
 mod map;
@@ -25,6 +26,7 @@ use std::path::Path;
 
 use rustix::fs::SeekFrom;
 
+pub use image::{Descriptor, make_room};
 pub use keep::{has_changed_any, has_lost_sight, lose_sight, note_child, publish_written, spoil};
 pub use map::has_writable_mapping;
 pub use pipes::refill_pipe;

@@ -40,7 +40,7 @@ enum Opened {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Found {
+pub(super) struct Found {
     id: FileId,
     path: Vec<u8>,
     is_regular: bool,
@@ -49,6 +49,31 @@ struct Found {
     modified: Duration,
     is_nameless: bool,
     permissions: u32,
+}
+
+impl Found {
+    fn new(facts: &Facts, path: Vec<u8>) -> Found {
+        Found {
+            id: facts.id,
+            path,
+            is_regular: facts.is_regular(),
+            is_pristine: keep::is_pristine(facts),
+            length: facts.length,
+            modified: facts.modified,
+            is_nameless: facts.links == 0,
+            permissions: facts.permissions,
+        }
+    }
+
+    /// A nameless file starts empty again, and gets its contents from the image.
+    pub(super) fn for_image(facts: &Facts, path: Vec<u8>) -> Found {
+        let found = Found::new(facts, path);
+        if found.is_nameless { Found { length: 0, is_pristine: false, ..found } } else { found }
+    }
+
+    pub(super) fn whereabouts(&self) -> (FileId, Vec<u8>) {
+        (self.id, self.path.clone())
+    }
 }
 
 impl Open {
@@ -152,16 +177,9 @@ impl Files {
             FileType::RegularFile | FileType::Directory if keep::is_kernels(borrow(fd)) => {
                 Opened::Kernels
             }
-            FileType::RegularFile | FileType::Directory => Opened::Found(Found {
-                id: facts.id,
-                path: path.into_os_string().into_vec(),
-                is_regular: facts.is_regular(),
-                is_pristine: keep::is_pristine(&facts),
-                length: facts.length,
-                modified: facts.modified,
-                is_nameless: facts.links == 0,
-                permissions: facts.permissions,
-            }),
+            FileType::RegularFile | FileType::Directory => {
+                Opened::Found(Found::new(&facts, path.into_os_string().into_vec()))
+            }
             FileType::Fifo => {
                 job::forbid_replay("its use of a named pipe");
                 Opened::NamedPipe
@@ -206,7 +224,7 @@ impl Files {
         file.map(|file| (file.into_raw_fd(), hold)).map_err(result_of)
     }
 
-    fn find(&self, found: &Found, flags: OFlags) -> (rustix::io::Result<OwnedFd>, Hold) {
+    pub(super) fn find(&self, found: &Found, flags: OFlags) -> (rustix::io::Result<OwnedFd>, Hold) {
         let path = as_path(&found.path);
         if let Some((fd, twin)) =
             self.iter().find(|(_, file)| file.id == found.id && file.is_whole_shadow())
@@ -278,7 +296,11 @@ fn open_if_same(path: &Path, id: FileId, flags: OFlags) -> Option<OwnedFd> {
 }
 
 /// A nameless file, on the file system of `beside` if that can be had.
-fn shadow(beside: Option<&Path>, flags: OFlags, permissions: u32) -> rustix::io::Result<OwnedFd> {
+pub(super) fn shadow(
+    beside: Option<&Path>,
+    flags: OFlags,
+    permissions: u32,
+) -> rustix::io::Result<OwnedFd> {
     let access = if flags.contains(OFlags::WRONLY) { OFlags::WRONLY } else { OFlags::RDWR };
     let flags = OFlags::TMPFILE | access | flags & (OFlags::APPEND | OFlags::CLOEXEC);
     let mut places = beside.into_iter().chain([job::tether().settings().scratch.as_path()]);

@@ -15,7 +15,7 @@ use undying_undo::{Facts, FileId, path_of};
 
 use super::locks::Locks;
 use super::pipes::{Channel, Foreign};
-use super::{as_path, borrow, offset_of, seek};
+use super::{as_path, borrow, image, offset_of, seek};
 use crate::cpu::Call;
 use crate::{job, journal, threads};
 
@@ -184,7 +184,7 @@ enum Origin {
     File { offset: u64 },
 }
 
-fn descriptors() -> impl Iterator<Item = (RawFd, Facts)> {
+pub(super) fn descriptors() -> impl Iterator<Item = (RawFd, Facts)> {
     let open = threads::numbers_in(c"/proc/thread-self/fd").into_iter();
     open.filter_map(|fd| Some((fd, Facts::of(borrow(fd)).ok()?)))
 }
@@ -224,6 +224,7 @@ pub fn inherited() -> Vec<Inherited> {
 #[derive(Default)]
 pub struct Files {
     open: Vec<Option<Rc<OpenFile>>>,
+    pub(super) origins: Vec<image::Origin>,
     pub(super) foreign: Vec<Rc<Foreign>>,
     /// Where the last write to each of some recent files ended.
     pub(super) write_ends: BTreeMap<u64, u64>,
@@ -233,7 +234,7 @@ pub struct Files {
 
 impl Files {
     pub fn new(inherited: &[Inherited], is_replay: bool) -> Files {
-        let mut files = Files::default();
+        let mut files = Files { origins: image::origins(), ..Files::default() };
         for Inherited { fd, name, origin } in inherited {
             let (Ok(facts), Ok(flags)) =
                 (Facts::of(borrow(*fd)), rustix::fs::fcntl_getfl(borrow(*fd)))

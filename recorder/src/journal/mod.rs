@@ -149,6 +149,11 @@ impl Journal {
         &self.pool
     }
 
+    /// Call in a process that has loaded an image, before [`Journal::replay_from`].
+    pub fn reattach(&mut self) {
+        self.pool = Journal::private().pool;
+    }
+
     pub fn is_shared(&self) -> bool {
         matches!(self.sink, Sink::Shared(_))
     }

@@ -178,6 +178,7 @@ impl Session {
             journal: process.journal,
             process: process.bytes,
             objects,
+            is_image: false,
             items: items
                 .iter()
                 .map(|&(name, bytes)| (name.to_owned(), bytes.len() as u64))

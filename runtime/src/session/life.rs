@@ -38,7 +38,8 @@ pub(super) struct Life {
     pub prologue_is_unreplayable: bool,
     /// How many checkpoints the program has asked for.
     pub checkpoints: u64,
-    /// The number of the one that this process went on from.
+    pub images: u64,
+    /// How many it had asked for at the checkpoint or image that this process went on from.
     pub restored: u64,
     pub finalized: bool,
     pub scratch: Vec<u32>,
@@ -70,6 +71,7 @@ pub(super) fn now() -> Duration {
 
 /// Runs when the library is loaded, in ranks, wrappers and their children alike.
 pub fn on_load() {
+    super::thaw_if_ordered();
     {
         let _inside = undying_recorder::enter();
         if let Some(tether) = undying_tether::get() {
@@ -81,6 +83,7 @@ pub fn on_load() {
 
 /// Joins the job, or with no launcher makes a job of one rank.
 pub fn init() -> Result<(), InitError> {
+    super::thaw_if_ordered();
     undying_recorder::start();
     let mut session = enter();
     if session.endpoint.0.is_some() {
@@ -100,14 +103,7 @@ pub fn init() -> Result<(), InitError> {
     // SAFETY: `pthread_self` has no preconditions.
     session.life.thread = unsafe { libc::pthread_self() };
     if let Some(tether) = tether {
-        let settings = tether.settings();
-        let here = tether.host.ranks_here().count() as u32;
-        let busy = if settings.transport == Transport::Tcp { 2 * here } else { here };
-        session.life.crowded = busy > settings.cores;
-        session.begin_incarnation(tether);
-        if !settings.solo {
-            session.start_snapshots(tether);
-        }
+        session.settle_in(tether);
     }
     Ok(())
 }
@@ -157,6 +153,18 @@ pub fn rank_and_size(session: &Session) -> (Rank, u32) {
 }
 
 impl Session {
+    /// Begins the rank's life on this host, in `MPI_Init` or after loading an image.
+    pub(super) fn settle_in(&mut self, tether: &'static Tether) {
+        let settings = tether.settings();
+        let here = tether.host.ranks_here().count() as u32;
+        let busy = if settings.transport == Transport::Tcp { 2 * here } else { here };
+        self.life.crowded = busy > settings.cores;
+        self.begin_incarnation(tether);
+        if !settings.solo {
+            self.start_snapshots(tether);
+        }
+    }
+
     pub(super) fn begin_incarnation(&mut self, tether: &Tether) {
         tether.ask(Report::Joined { pid: process::real_pid() });
         self.endpoint.medium.recovering = tether.board().recovering.load(SeqCst);

@@ -29,6 +29,13 @@ pub(super) struct Notes {
     polling: ((u64, u64), Duration, Duration),
 }
 
+impl Notes {
+    /// Another host's clock starts elsewhere.
+    pub fn forget_times(&mut self) {
+        self.polling = Default::default();
+    }
+}
+
 pub(super) struct Timeline {
     notebook: Notebook<'static>,
     is_waiting: bool,

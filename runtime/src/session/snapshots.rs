@@ -21,7 +21,6 @@ const PAUSE_GROWTH: Duration = Duration::from_millis(5);
 const REFUSALS_BEFORE_NOTICE: u32 = 2;
 
 pub(super) struct Snapshots {
-    tether: &'static Tether,
     /// The page faults counted just after the last snapshot, if there is one.
     faults: Option<u64>,
     pause: Duration,
@@ -34,14 +33,36 @@ enum Taken {
     Woke,
 }
 
+/// What a fork made now would not keep by itself.
+pub(super) struct Prepared {
+    signals: PendingSignals,
+    pub saved: undying_recorder::Saved,
+}
+
+impl Prepared {
+    pub fn new() -> Result<Prepared, Unfit> {
+        if undying_recorder::has_own_threads() {
+            return Err(Unfit::Threads);
+        }
+        let signals = PendingSignals::capture()?;
+        let saved =
+            undying_recorder::prepare_snapshot().map_err(|reason| Unfit::Other(reason.into()))?;
+        Ok(Prepared { signals, saved })
+    }
+
+    pub fn wake(&self) {
+        undying_recorder::wake(&self.saved);
+        self.signals.restore();
+    }
+}
+
 impl Session {
     pub(super) fn start_snapshots(&mut self, tether: &'static Tether) {
         if std::env::var_os("UNDYING_SNAPSHOTS").is_some_and(|value| value == "off") {
             return;
         }
         let (pause, earliest) = (Duration::ZERO, Duration::ZERO);
-        self.life.snapshots =
-            Some(Snapshots { tether, faults: None, pause, earliest, refusals: 0 });
+        self.life.snapshots = Some(Snapshots { faults: None, pause, earliest, refusals: 0 });
         // What the program will allocate is not known yet, so the first one comes early.
         self.schedule_snapshot(tether, Cost::default());
     }
@@ -50,13 +71,13 @@ impl Session {
         self.life.snapshots.as_ref().is_some_and(|state| state.refusals == 0)
     }
 
-    /// True if a snapshot was taken, of which the caller may then be the woken copy, or if messages
-    /// now arrive elsewhere. Either way it must look for them again.
+    /// True if a snapshot or image was taken, from which the caller may then have gone on, or if
+    /// messages now arrive elsewhere. Either way it must look for them again.
     #[inline]
     pub(super) fn snapshot_if_wanted(&mut self) -> bool {
         let signals = self.endpoint.medium.signals;
         signals.reroute_wanted.load(Relaxed) && self.reroute()
-            || signals.snapshot_wanted.load(Relaxed) && self.try_snapshot()
+            || signals.snapshot_wanted.load(Relaxed) && self.take_what_is_wanted()
     }
 
     #[cold]
@@ -69,10 +90,25 @@ impl Session {
     }
 
     #[cold]
-    fn try_snapshot(&mut self) -> bool {
+    fn take_what_is_wanted(&mut self) -> bool {
+        let may_fork =
+            |session: &Session| !session.endpoint.medium.recovering && !session.life.finalized;
+        let Some(tether) = self.endpoint.medium.tether.filter(|_| may_fork(self)) else {
+            return false;
+        };
+        if self.life.snapshots.is_none() {
+            tether.signals().snapshot_wanted.store(false, Relaxed);
+        }
+        // Forked one after the other, the two share the cost of copying on write.
+        let has_snapshot = self.try_snapshot(tether);
+        let wants_image = tether.orders().image_wanted.load(SeqCst) && may_fork(self);
+        (wants_image && self.try_image(tether)) | has_snapshot
+    }
+
+    fn try_snapshot(&mut self, tether: &Tether) -> bool {
         let Some(state) = &self.life.snapshots else { return false };
-        let (tether, faults, began) = (state.tether, state.faults, now());
-        if self.endpoint.medium.recovering || began < state.earliest {
+        let (faults, began) = (state.faults, now());
+        if began < state.earliest {
             return false;
         }
         let Some(point) = self.endpoint.recovery_point() else { return false };
@@ -121,13 +157,8 @@ impl Session {
     }
 
     fn fork_snapshot(&mut self, tether: &Tether, mut point: RecoveryPoint) -> Result<Taken, Unfit> {
-        if undying_recorder::has_own_threads() {
-            return Err(Unfit::Threads);
-        }
-        let signals = PendingSignals::capture()?;
-        let saved =
-            undying_recorder::prepare_snapshot().map_err(|reason| Unfit::Other(reason.into()))?;
-        point.needs.push((StreamId::Journal, saved.journal()));
+        let prepared = Prepared::new()?;
+        point.needs.push((StreamId::Journal, prepared.saved.journal()));
         let trims = self.may_trim();
         let incarnation = tether.board().started().incarnation;
         fail_point::reach("snapshot-prepared");
@@ -153,8 +184,7 @@ impl Session {
             }
             Forked::Copy => {
                 undying_checkpoint::park(tether, incarnation);
-                undying_recorder::wake(&saved);
-                signals.restore();
+                prepared.wake();
                 self.life.received_before += self.endpoint.traffic().received;
                 self.endpoint.rewind();
                 fail_point::reach("wake-rewound");
