@@ -5,16 +5,20 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, value_parser};
-use undying_launcher::{Error, Fault, JobSpec, MAX_RANKS, OnDivergence, Toolkit, Transport};
+use clap::{Args, Parser, Subcommand};
+use undying_launcher::{Binding, Fault, JobSpec, Labels, Toolkit, Transport, Unit};
 
 use crate::demo::Demo;
 use crate::hosts::HostOptions;
+use crate::run::{ResumeOptions, RunOptions};
 use crate::values;
+
+/// A value that may be `none`. Clap would take a nested `Option` for a value that may be left out.
+type Choice<T> = Option<T>;
 
 /// An MPI that survives kill -9.
 #[derive(Parser)]
-#[command(name = "undying", version)]
+#[command(name = "undying", version, propagate_version = true)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -24,18 +28,12 @@ pub struct Arguments {
 pub enum Command {
     /// Run an MPI program. A rank that dies comes back alone, and the job goes on.
     #[command(
+        args_override_self = true,
         after_help = "Examples:\n  undying run -n 4 ./lmp -in in.melt\n  undying run -n 4 --kill rank:2@1.5s python solve.py"
     )]
     Run(RunOptions),
     /// Go on with a job that was stopped or killed, from its last committed checkpoints.
-    Resume {
-        job_dir: PathBuf,
-        /// Put the job's files back as it found them, and run it from the start.
-        #[arg(long)]
-        from_start: bool,
-        #[command(flatten)]
-        shared: SharedOptions,
-    },
+    Resume(ResumeOptions),
     /// Run a program once in peace and then under seeded faults, and compare the results.
     Chaos(crate::chaos::Options),
     /// Kill a process of a running job, to see it recover.
@@ -76,47 +74,19 @@ pub enum Command {
 }
 
 #[derive(Args)]
-#[command(disable_help_flag = true)]
+#[command(disable_help_flag = true, disable_version_flag = true)]
 pub struct Passed {
     /// The compiler's own arguments.
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     pub arguments: Vec<OsString>,
 }
 
-/// What `run` and `chaos` both take.
 #[derive(Args)]
-pub struct Shape {
-    /// How many ranks to start.
-    #[arg(short = 'n', value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_RANKS)))]
-    pub ranks: u32,
-
+pub struct TransportOption {
     /// How messages travel: through shared memory, or through sockets even within a host.
     #[arg(long, default_value = "auto", value_parser = PossibleValuesParser::new(["auto", "tcp"])
         .map(|name| if name == "tcp" { Transport::Tcp } else { Transport::Auto }))]
     pub transport: Transport,
-}
-
-#[derive(Args)]
-pub struct RunOptions {
-    #[command(flatten)]
-    shape: Shape,
-
-    /// When a replay differs from the first run: restart the whole job, or, if only the contents
-    /// of a message or a write differ, go on. That suits programs that send uninitialised padding.
-    #[arg(long, value_name = "ACTION", default_value = "restart", value_parser = PossibleValuesParser::new(["restart", "continue"])
-        .map(|name| if name == "continue" { OnDivergence::Continue } else { OnDivergence::Restart }))]
-    on_divergence: OnDivergence,
-
-    /// Where the job keeps its checkpoints, and the earlier contents of the files that it changes [default: .undying/JOB_ID]
-    #[arg(long, value_name = "DIR")]
-    job_dir: Option<PathBuf>,
-
-    #[command(flatten)]
-    shared: SharedOptions,
-
-    /// The program and its arguments.
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROG")]
-    command: Vec<OsString>,
 }
 
 /// What `run` and `resume` both take.
@@ -162,13 +132,40 @@ pub struct SharedOptions {
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     log_disk: Option<u64>,
 
+    /// Confine each rank to a core, hwthread, numa node or socket, in turn; core:4 gives each four [default: none]
+    #[arg(long, value_name = "UNIT", value_parser = values::binding)]
+    bind_to: Option<Choice<Binding>>,
+
+    #[arg(long, hide = true, value_parser = clap::value_parser!(u32).range(1..))]
+    cpus_per_rank: Option<u32>,
+
+    /// Begin each line of output with its rank, as in `[3] `. Also -l.
+    #[arg(long)]
+    prepend_rank: bool,
+
+    /// Begin each line of output as Open MPI does, as in `[1,3]<stdout>: `.
+    #[arg(long, overrides_with = "prepend_rank")]
+    tag_output: bool,
+
+    /// Stop the job after this long, with exit code 124. A bare number is seconds [default: $MPIEXEC_TIMEOUT]
+    #[arg(long, value_name = "DURATION", value_parser = values::seconds)]
+    pub timeout: Option<Duration>,
+
     #[command(flatten)]
     pub hosts: HostOptions,
 }
 
 impl SharedOptions {
     pub fn into_spec(self, toolkit: Option<Toolkit>) -> JobSpec {
+        let implied = self.cpus_per_rank.map(|width| Binding { unit: Unit::Core, width });
+        let widen = |it: Binding| Binding { width: self.cpus_per_rank.unwrap_or(it.width), ..it };
         JobSpec {
+            binding: self.bind_to.unwrap_or(implied).map(widen),
+            labels: match (self.tag_output, self.prepend_rank) {
+                (true, _) => Labels::Tag,
+                (_, true) => Labels::Rank,
+                _ => Labels::None,
+            },
             toolkit,
             network: self.hosts.network(),
             faults: self.kill,
@@ -183,20 +180,5 @@ impl SharedOptions {
             log_disk: self.log_disk,
             ..JobSpec::default()
         }
-    }
-}
-
-impl RunOptions {
-    pub fn into_spec(mut self, toolkit: Option<Toolkit>) -> Result<JobSpec, Error> {
-        Ok(JobSpec {
-            layout: self.shared.hosts.choice()?.layout(self.shape.ranks)?,
-            ranks: self.shape.ranks,
-            program: self.command.remove(0),
-            arguments: self.command,
-            transport: self.shape.transport,
-            on_divergence: self.on_divergence,
-            job_dir: self.job_dir,
-            ..self.shared.into_spec(toolkit)
-        })
     }
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use clap::value_parser;
 use undying_chaos::{Error, Ignored, Regex, Spec};
-use undying_launcher::say;
+use undying_launcher::{MAX_RANKS, say};
 
-use crate::arguments::Shape;
+use crate::arguments::TransportOption;
 use crate::{USAGE, values};
 
 #[derive(clap::Args)]
@@ -17,8 +17,12 @@ use crate::{USAGE, values};
     after_help = "Examples:\n  undying chaos -n 4 ./solve input\n  undying chaos -n 4 --runs 50 --ignore '^Elapsed' --with=--log-memory=8MiB python solve.py"
 )]
 pub struct Options {
+    /// How many ranks to start.
+    #[arg(short = 'n', value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_RANKS)))]
+    ranks: u32,
+
     #[command(flatten)]
-    shape: Shape,
+    transport: TransportOption,
 
     /// Chooses the faults.
     #[arg(long, default_value_t = 1)]
@@ -68,8 +72,8 @@ pub struct Options {
 pub fn run(options: Options) -> u8 {
     let spec = Spec {
         launcher: std::env::current_exe().unwrap_or_else(|_| "undying".into()),
-        ranks: options.shape.ranks,
-        transport: options.shape.transport,
+        ranks: options.ranks,
+        transport: options.transport.transport,
         options: options.with,
         command: options.command,
         input: options.input,

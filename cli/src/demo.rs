@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use clap::ValueEnum;
 use undying_examples::heat;
-use undying_launcher::{Blow, Error, Fault, JobSpec, Moment, Victim, say};
+use undying_launcher::{Blow, Error, Fault, JobSpec, Moment, Program, Victim, say};
 use undying_runtime::World;
 
 const RANKS: u32 = 4;
@@ -70,8 +70,7 @@ pub fn launch(demo: Demo, faults: Vec<Fault>) -> Result<u8, Error> {
     let arguments = vec!["demo-rank".into(), demo.name().into()];
     undying_launcher::run(JobSpec {
         ranks: RANKS,
-        program: this_program()?.into(),
-        arguments,
+        programs: vec![Program::new(RANKS, this_program()?.into(), arguments)],
         faults,
         ..JobSpec::default()
     })

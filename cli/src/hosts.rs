@@ -54,11 +54,20 @@ fn reach(name: &str) -> Reach {
     }
 }
 
+/// The hosts of a repeated `--hosts`.
+pub fn list(values: &[String]) -> Option<Result<HostList, Error>> {
+    (!values.is_empty()).then(|| values.join(",").parse())
+}
+
 impl HostOptions {
     pub fn choice(&self) -> Result<HostChoice, Error> {
-        let listed = (!self.hosts.is_empty()).then(|| self.hosts.join(",").parse());
         Ok(HostChoice {
-            hosts: self.hostfile.as_deref().map(HostList::read).or(listed).transpose()?,
+            hosts: self
+                .hostfile
+                .as_deref()
+                .map(HostList::read)
+                .or_else(|| list(&self.hosts))
+                .transpose()?,
             allocation: Allocation::current()?,
             spares: undying_hosts::expand(&self.spare.join(","))?,
             per_host: self.ppn,

@@ -10,13 +10,16 @@ mod fortran;
 mod hosts;
 mod inspect;
 mod kill;
+mod mpiexec;
 mod prefix;
+mod run;
 mod values;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::Parser;
 use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 use undying_launcher::{Bundle, Error, say};
 
 use crate::arguments::{Arguments, Command};
@@ -27,13 +30,8 @@ pub const USAGE: u8 = 2;
 
 fn execute(command: Command) -> Result<u8, Error> {
     match command {
-        Command::Run(options) => undying_launcher::run(options.into_spec(Some(BUNDLE.install()?))?),
-        Command::Resume { job_dir, from_start, shared } => undying_launcher::resume(
-            &job_dir,
-            from_start,
-            &shared.hosts.choice()?,
-            shared.into_spec(Some(BUNDLE.install()?)),
-        ),
+        Command::Run(options) => run::run(options),
+        Command::Resume(options) => run::resume(options),
         Command::Chaos(options) => Ok(chaos::run(options)),
         Command::Kill(options) => kill::run(options),
         Command::Status(options) => Ok(inspect::status(options)),
@@ -54,6 +52,34 @@ fn execute(command: Command) -> Result<u8, Error> {
     }
 }
 
+fn parse(mut words: Vec<OsString>) -> Result<Command, clap::Error> {
+    let implied = words.first().and_then(|program| prefix::command_named(program));
+    if let Some(command) = implied {
+        words.splice(..1, ["undying".into(), command.into()]);
+    }
+    let mut later = Vec::new();
+    if words.get(1).is_some_and(|command| command == "run") {
+        let ours = Arguments::command();
+        let ours = ours.find_subcommand("run").expect("it is declared");
+        let translation = mpiexec::translate(ours, words.split_off(2), implied.is_some())
+            .map_err(|why| clap::Error::raw(ErrorKind::InvalidValue, why))?;
+        if !translation.ignored.is_empty() {
+            say(format!(
+                "Open MPI's parameters have no effect: {}",
+                translation.ignored.join(", ")
+            ));
+        }
+        let mut parts = translation.parts.into_iter().map(mpiexec::Part::into_words);
+        words.extend(parts.next().into_iter().flatten());
+        later.extend(parts.map(|part| [":".into()].into_iter().chain(part)));
+    }
+    let mut command = Arguments::try_parse_from(words)?.command;
+    if let Command::Run(options) = &mut command {
+        options.later = later.into_iter().map(Parser::try_parse_from).collect::<Result<_, _>>()?;
+    }
+    Ok(command)
+}
+
 /// Clap's message without its usage section, on one line.
 fn usage_error(error: &clap::Error) -> String {
     let text = error.render().to_string();
@@ -70,8 +96,8 @@ fn main() -> ExitCode {
             undying_daemon::run().inspect_err(|error| say(format!("a daemon failed: {error}")));
         return ExitCode::from(u8::from(outcome.is_err()));
     }
-    let command = match Arguments::try_parse_from(prefix::command_line()) {
-        Ok(arguments) => arguments.command,
+    let command = match parse(std::env::args_os().collect()) {
+        Ok(command) => command,
         Err(help)
             if !help.use_stderr()
                 || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>

@@ -1,6 +1,6 @@
 //! The names by which build systems and scripts look for an MPI, and a directory that holds them.
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{fs, io};
@@ -19,20 +19,10 @@ const NAMES: [(&str, &str); 8] = [
     ("mpirun", "run"),
 ];
 
-/// The command line, with the command that the program's name stands for put in.
-pub fn command_line() -> Vec<OsString> {
-    let mut words: Vec<_> = std::env::args_os().collect();
-    let name = words.first().and_then(|first| Path::new(first).file_name());
-    if let Some(&(_, command)) =
-        NAMES.iter().find(|(known, _)| name.is_some_and(|name| name == *known))
-    {
-        words.splice(..1, ["undying".into(), command.into()]);
-        // Later words may be the program's own.
-        if command == "run" && words.get(2).is_some_and(|flag| flag == "-np") {
-            words[2] = "-n".into();
-        }
-    }
-    words
+/// The command that the binary stands for under the name `program`.
+pub fn command_named(program: &OsStr) -> Option<&'static str> {
+    let name = Path::new(program).file_name()?;
+    NAMES.iter().find(|(known, _)| name == *known).map(|&(_, command)| command)
 }
 
 pub fn install(directory: &Path, bundle: &Bundle) -> Result<u8, Error> {

@@ -1,9 +1,11 @@
 //! Sizes, times and faults, as people type them.
 
+use std::ffi::{OsStr, OsString};
 use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use undying_launcher::{Blow, Fault, Moment, Victim};
+use undying_launcher::{Binding, Blow, Fault, Moment, Unit, Victim};
 
 pub fn size(text: &str) -> Result<u64, String> {
     let parsed = text.trim().parse::<bytesize::ByteSize>();
@@ -19,6 +21,37 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 pub fn period(text: &str) -> Result<Duration, String> {
     let long_enough = |&time: &Duration| time >= Duration::from_millis(1);
     Some(duration(text)?).filter(long_enough).ok_or_else(|| "it must be at least 1ms".into())
+}
+
+/// A time, or a bare number of seconds.
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let bare = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    bare.map_or_else(|| duration(text), Ok)
+}
+
+pub fn variable(setting: OsString) -> Result<(OsString, OsString), String> {
+    let mut halves = setting.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    let halves = halves.next().filter(|name| !name.is_empty()).zip(halves.next());
+    halves.map(|(name, value)| (name.into(), value.into())).ok_or("it should be NAME=VALUE".into())
+}
+
+/// Reads `core`, Hydra's `core:4`, or Open MPI's `core:overload-allowed`.
+pub fn binding(text: &str) -> Result<Option<Binding>, String> {
+    let text = text.to_ascii_lowercase();
+    let (name, width) = text.split_once(':').unwrap_or((&text, "1"));
+    let unit = match name {
+        "none" => return Ok(None),
+        "hwthread" => Unit::Thread,
+        "core" => Unit::Core,
+        "numa" => Unit::Numa,
+        "socket" | "package" => Unit::Socket,
+        _ => return Err("it should be core, hwthread, numa, socket or none".into()),
+    };
+    let width = match width {
+        "overload-allowed" | "if-supported" => Some(1),
+        count => count.parse().ok().filter(|&count| count > 0),
+    };
+    Ok(Some(Binding { unit, width: width.ok_or("a number of them looks like core:4")? }))
 }
 
 /// Reads `FIRST-LAST`, or `FIRST:LAST` as MPICH has it.

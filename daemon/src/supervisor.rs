@@ -1,13 +1,11 @@
 //! Starting the rank when the launcher says so, and reporting how its processes end.
 
 use std::io;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::OFlags;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use undying_log::Host;
 use undying_os::process;
 use undying_protocol::control::{self, Launch, Report};
@@ -52,20 +50,12 @@ impl Supervisor {
     }
 
     fn start(&self, incarnation: Incarnation) -> io::Result<()> {
-        let mut command = Command::new(&self.launch.program);
+        let local_index = self.host.local_index(self.rank);
+        let mut command = undying_tether::rank_command(&self.launch, self.rank, local_index)?;
         command
-            .args(&self.launch.arguments)
-            .envs(self.launch.environment.iter().cloned())
             .stdin(self.standard_stream(0, OFlags::RDONLY)?)
             .stdout(self.standard_stream(1, OFlags::WRONLY)?)
-            .stderr(self.standard_stream(2, OFlags::WRONLY)?)
-            .process_group(0);
-        // The launcher raised this limit for our own sockets and pipes. The program gets the user's.
-        let raised = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: self.launch.open_files, ..raised })?;
-        let started =
-            undying_tether::start_incarnation(command, &self.host, self.rank, incarnation);
-        setrlimit(Resource::Nofile, raised)?;
-        started
+            .stderr(self.standard_stream(2, OFlags::WRONLY)?);
+        undying_tether::start_incarnation(command, &self.host, self.rank, incarnation)
     }
 }

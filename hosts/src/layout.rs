@@ -122,6 +122,27 @@ impl HostChoice {
         Ok(Layout { hosts, host_of_rank, spares, reach })
     }
 
+    /// The same for several programs, each with its ranks. If a later one names hosts of its own,
+    /// each is placed by itself.
+    pub fn layout_of_parts(&self, parts: Vec<(u32, Option<HostList>)>) -> Result<Layout, Error> {
+        if parts.iter().all(|(_, hosts)| hosts.is_none()) {
+            return self.layout(parts.iter().map(|(ranks, _)| ranks).sum());
+        }
+        let mut whole = Layout::default();
+        for (ranks, hosts) in parts {
+            let choice = HostChoice { hosts: hosts.or_else(|| self.hosts.clone()), ..self.clone() };
+            let part = choice.layout(ranks)?;
+            for name in (0..ranks).map(|rank| part.host_name(rank)) {
+                let known = whole.hosts.iter().position(|known| known.eq_ignore_ascii_case(&name));
+                whole.host_of_rank.push(known.unwrap_or(whole.hosts.len()) as u32);
+                whole.hosts.extend(known.is_none().then_some(name));
+            }
+            whole.spares = part.spares;
+        }
+        let names = whole.hosts.iter().chain(&whole.spares);
+        Ok(Layout { reach: self.reach.unwrap_or_else(|| self.usual_reach(names)), ..whole })
+    }
+
     fn usual_reach<'a>(&self, mut names: impl Iterator<Item = &'a String> + Clone) -> Reach {
         let is_allocated = |name: &String| {
             self.allocation.as_ref().is_some_and(|allocation| allocation.nodes.contains(name))

@@ -6,12 +6,14 @@
 mod layout;
 mod list;
 mod names;
+mod no_kill;
 mod reach;
 mod slurm;
 
 pub use layout::{HostChoice, Layout, Network, Placement};
 pub use list::HostList;
 pub use names::{expand, is_this_host, this_host};
+pub use no_kill::sees_no_kill;
 pub use reach::Reach;
 pub use slurm::Allocation;
 

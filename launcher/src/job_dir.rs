@@ -10,10 +10,13 @@ use rustix::io::Errno;
 use undying_checkpoint::store::{MANIFEST, Manifest, Store};
 use undying_log::sealed;
 
-use crate::Error;
 use crate::error::During;
+use crate::{Error, Program};
 
 const DEFAULT_PARENT: &str = ".undying";
+/// Without this file, the manifest's one program is the job's.
+const PROGRAMS_FILE: &str = "job-programs";
+const PROGRAMS: sealed::Kind = sealed::Kind { tag: *b"prgs", version: 1, name: "a job's programs" };
 
 pub struct JobDir {
     pub path: PathBuf,
@@ -53,6 +56,7 @@ impl JobDir {
         named: Option<&Path>,
         scratch: &Path,
         manifest: Manifest,
+        programs: &[Program],
     ) -> Result<JobDir, Error> {
         let id = id(&manifest);
         let path = match named {
@@ -72,6 +76,7 @@ impl JobDir {
             store.checkpoints(),
             store.lines(),
             path.join("undo"),
+            path.join(PROGRAMS_FILE),
         ];
         if let Some(taken) =
             ours.into_iter().find(|name| name.exists()).filter(|_| store.read_manifest().is_err())
@@ -82,6 +87,7 @@ impl JobDir {
             JobDir { path, store, manifest, keep: false, keep_originals: false, _lock: lock };
         (job_dir.write_manifest())
             .and_then(|()| job_dir.forget_progress())
+            .and_then(|()| job_dir.write_programs(programs))
             .and_then(|()| undying_undo::begin(&job_dir.path, 0))
             .during(format!("write to {:?}", job_dir.path))?;
         Ok(job_dir)
@@ -101,8 +107,34 @@ impl JobDir {
         file.finish().map(drop)
     }
 
+    fn write_programs(&self, programs: &[Program]) -> io::Result<()> {
+        if programs == [self.manifests_program()] {
+            return Ok(());
+        }
+        sealed::commit(&self.path.join(PROGRAMS_FILE), PROGRAMS, |file| file.value(&programs))
+    }
+
+    fn manifests_program(&self) -> Program {
+        let Manifest { ranks, program, arguments, .. } = self.manifest.clone();
+        Program::new(ranks, program, arguments)
+    }
+
+    pub fn programs(&self) -> Result<Vec<Program>, Error> {
+        let path = self.path.join(PROGRAMS_FILE);
+        if !path.exists() {
+            return Ok(vec![self.manifests_program()]);
+        }
+        let read = sealed::Reader::open(&path, PROGRAMS).and_then(|mut file| {
+            let programs: Vec<Program> = file.value()?;
+            let ranks: u64 = programs.iter().map(|program| u64::from(program.ranks)).sum();
+            if ranks == self.manifest.ranks.into() { Ok(programs) } else { Err(file.damaged()) }
+        });
+        read.map_err(|error| Error::Resume(error.to_string()))
+    }
+
     fn forget_progress(&self) -> io::Result<()> {
         let _ = fs::remove_file(self.store.interval());
+        let _ = fs::remove_file(self.path.join(PROGRAMS_FILE));
         // The lines go first: without them nothing refers to the rest.
         let parts = [self.store.lines(), self.store.checkpoints(), self.path.join("undo")];
         let count = parts.len() - usize::from(self.keep_originals);

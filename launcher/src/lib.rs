@@ -12,6 +12,7 @@ mod remote;
 mod spec;
 mod streams;
 mod tally;
+mod time_limit;
 mod toolkit;
 pub mod words;
 
@@ -20,7 +21,10 @@ pub use faults::{Fault, Moment};
 pub use job::{resume, run};
 pub use remote::strike;
 pub use spec::{JobSpec, MAX_RANKS};
+pub use streams::Labels;
 pub use tally::Tally;
+pub use time_limit::within;
 pub use toolkit::{Bundle, Toolkit};
 pub use undying_protocol::control::{Blow, OnDivergence, Transport, Victim};
+pub use undying_protocol::launch::{Binding, Program, Unit};
 pub use words::say;

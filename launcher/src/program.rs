@@ -1,6 +1,5 @@
 //! Checks on the user's program, so that a mistake gets one line instead of one for each rank.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -8,6 +7,7 @@ use std::path::{Path, PathBuf};
 use elf::ElfStream;
 use elf::endian::AnyEndian;
 use rustix::fs::Access;
+use undying_protocol::launch::Program;
 
 use crate::Error;
 
@@ -15,16 +15,35 @@ fn is_executable(path: &Path) -> bool {
     path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok()
 }
 
-fn locate(program: &OsStr) -> Result<PathBuf, Error> {
-    let path = PathBuf::from(program);
-    if !program.as_bytes().contains(&b'/') {
-        let search = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+/// A relative path means the program's own directory, or else the job's.
+fn path_of(program: &Program) -> PathBuf {
+    let inside = program.directory.as_ref().map(|it| Path::new(it).join(&program.executable));
+    inside.filter(|path| path.exists()).unwrap_or_else(|| program.executable.clone().into())
+}
+
+fn is_path(program: &Program) -> bool {
+    program.executable.as_bytes().contains(&b'/')
+}
+
+/// Makes a program that starts in a directory of its own name the file that [`check`] found.
+pub fn anchor(program: &mut Program) {
+    if program.directory.is_some() && is_path(program) {
+        let path = path_of(program);
+        program.executable = std::path::absolute(&path).unwrap_or(path).into();
+    }
+}
+
+pub fn locate(program: &Program) -> Result<PathBuf, Error> {
+    if !is_path(program) {
+        let search = program.variable("PATH", std::env::var_os("PATH"));
+        let search = search.unwrap_or_else(|| "/bin:/usr/bin".into());
         let mut candidates =
-            std::env::split_paths(&search).map(|directory| directory.join(program));
+            std::env::split_paths(&search).map(|directory| directory.join(&program.executable));
         return candidates
             .find(|candidate| is_executable(candidate))
-            .ok_or(Error::NoSuchProgram(path));
+            .ok_or_else(|| Error::NoSuchProgram(program.executable.clone().into()));
     }
+    let path = path_of(program);
     match (path.exists(), is_executable(&path)) {
         (false, _) => Err(Error::NoSuchProgram(path)),
         (true, false) => Err(Error::NotExecutable(path)),
@@ -42,7 +61,7 @@ fn needed_libraries(path: &Path) -> Option<Vec<String>> {
 }
 
 /// Returns where the program is.
-pub fn check(program: &OsStr) -> Result<PathBuf, Error> {
+pub fn check(program: &Program) -> Result<PathBuf, Error> {
     let program = locate(program)?;
     for library in needed_libraries(&program).unwrap_or_default() {
         if let Some(vendor) = undying_protocol::control::foreign_abi(&library) {

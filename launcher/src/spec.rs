@@ -4,9 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use undying_hosts::{Layout, Network};
+use undying_protocol::launch::{Binding, Launch, Program};
 
-use crate::{Fault, OnDivergence, Toolkit, Transport};
+use crate::{Fault, Labels, OnDivergence, Toolkit, Transport};
 
 /// The most ranks on one host.
 pub const MAX_RANKS: u32 = 4096;
@@ -16,8 +18,10 @@ pub struct JobSpec {
     pub ranks: u32,
     pub layout: Layout,
     pub network: Network,
-    pub program: OsString,
-    pub arguments: Vec<OsString>,
+    /// At least one. Their ranks add up to the job's.
+    pub programs: Vec<Program>,
+    pub binding: Option<Binding>,
+    pub labels: Labels,
     /// The library to preload. A Rust program that links the runtime needs none.
     pub toolkit: Option<Toolkit>,
     pub transport: Transport,
@@ -45,5 +49,23 @@ pub struct JobSpec {
 impl JobSpec {
     pub(crate) fn takes_images(&self) -> bool {
         self.images || self.checkpoint_every.is_some() || std::env::var_os("SLURM_JOB_ID").is_some()
+    }
+
+    /// The commands as one list of words, for people to read.
+    pub(crate) fn command(&self) -> Vec<OsString> {
+        let words = |it: &Program| [std::slice::from_ref(&it.executable), &it.arguments].concat();
+        self.programs.iter().map(words).collect::<Vec<_>>().join(&OsString::from(":"))
+    }
+
+    /// What the ranks are started from. It also raises the limit on open files for our own use.
+    pub(crate) fn launch(&self) -> Launch {
+        let limit = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        let mut programs = self.programs.clone();
+        for program in &mut programs {
+            crate::program::anchor(program);
+            self.toolkit.iter().for_each(|toolkit| toolkit.preload_into(program));
+        }
+        Launch { programs, binding: self.binding, open_files: limit.current }
     }
 }

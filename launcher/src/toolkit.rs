@@ -8,6 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::StatVfsMountFlags;
+use undying_protocol::launch::Program;
 
 use crate::Error;
 use crate::error::During;
@@ -110,10 +111,11 @@ impl Toolkit {
         self.root.join("include")
     }
 
-    /// The variables that make a program use this library, wherever it was linked to look.
-    pub(crate) fn environment(&self) -> Vec<(OsString, OsString)> {
+    /// Makes a program use this library, wherever it was linked to look.
+    pub(crate) fn preload_into(&self, program: &mut Program) {
         let extend = |name: &str, ours: PathBuf, ours_first: bool| {
-            let theirs = std::env::var_os(name).filter(|value| !value.is_empty());
+            let theirs =
+                program.variable(name, std::env::var_os(name)).filter(|value| !value.is_empty());
             let mut parts: Vec<OsString> = theirs.into_iter().chain([ours.into()]).collect();
             if ours_first {
                 parts.reverse();
@@ -121,9 +123,10 @@ impl Toolkit {
             (name.into(), parts.join(":".as_ref()))
         };
         // The user's own preloads come first, so that profilers can wrap MPI.
-        vec![
+        let variables = [
             extend("LD_PRELOAD", self.lib().join(LIBRARY), false),
             extend("LD_LIBRARY_PATH", self.lib(), true),
-        ]
+        ];
+        program.environment.extend(variables);
     }
 }

@@ -84,6 +84,12 @@ impl Host {
         self.ranks().filter(|&rank| self.is_here(rank))
     }
 
+    /// The rank's place among those that are here. Ranks that arrived later come last.
+    pub fn local_index(&self, rank: Rank) -> usize {
+        let place = |rank| (self.cohort(rank), rank);
+        self.ranks_here().filter(|&other| place(other) < place(rank)).count()
+    }
+
     /// Whether `rank` reads the messages of `source` from its log, and not from an inbox.
     pub fn reads_in_place(&self, rank: Rank, source: Rank) -> bool {
         let together = || self.holds_log_of(rank) && self.cohort(rank) == self.cohort(source);

@@ -6,3 +6,4 @@ pub mod fail_point;
 pub mod lifeline;
 pub mod machine;
 pub mod process;
+pub mod processors;

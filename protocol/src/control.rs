@@ -1,6 +1,5 @@
 //! What the launcher, the daemons and the ranks tell one another.
 
-use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use crate::blow::{Blow, Victim};
+pub use crate::launch::Launch;
 use crate::{Divergence, Rank};
 
 /// The most that an encoded control message may take. It is above Linux's limit on a command line.
@@ -176,17 +176,6 @@ pub enum Report {
         question: crate::file_book::Question,
         is_asked: bool,
     },
-}
-
-/// The user's command, as a daemon gets it on its standard input.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Launch {
-    pub program: OsString,
-    pub arguments: Vec<OsString>,
-    /// Added to the daemon's own environment.
-    pub environment: Vec<(OsString, OsString)>,
-    /// The soft limit on open files that the launcher was started with.
-    pub open_files: Option<u64>,
 }
 
 /// A pipe of a process outside the job. The inode tells it from whatever reuses the two numbers.

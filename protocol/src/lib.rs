@@ -12,6 +12,7 @@ pub mod file_book;
 mod ids;
 pub mod label;
 pub mod ladder;
+pub mod launch;
 pub mod ledger;
 pub mod link;
 pub mod matching;

@@ -4,6 +4,7 @@
 //! host's memory. Everything else is reopened through `/proc`.
 
 mod address;
+mod command;
 pub mod registry;
 mod reports;
 mod start;
@@ -20,6 +21,7 @@ use undying_protocol::control::{Marks, OnDivergence, Report, Settings};
 use undying_protocol::{Divergence, Rank};
 
 pub use address::{Address, DAEMON_NAME, VARIABLE};
+pub use command::rank_command;
 pub use reports::{Reports, report};
 pub use start::start_incarnation;
 

@@ -12,6 +12,7 @@ mod lab;
 mod lammps;
 mod libraries;
 mod log_limits;
+mod mpiexec;
 mod netpipe;
 mod output;
 mod privacy;

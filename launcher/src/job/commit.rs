@@ -34,9 +34,9 @@ pub(super) struct Programs {
 }
 
 impl Programs {
-    pub fn new(command: &Path) -> Programs {
+    pub fn new(commands: &[PathBuf]) -> Programs {
         let mut programs = Programs { known: Vec::new(), has_executable: false };
-        programs.add(std::path::absolute(command), command);
+        commands.iter().for_each(|command| programs.add(std::path::absolute(command), command));
         programs
     }
 

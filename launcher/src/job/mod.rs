@@ -142,7 +142,7 @@ struct Job {
     watchdog: Watchdog,
     /// Lists the job among the user's running ones.
     _registration: File,
-    program: std::ffi::OsString,
+    programs: Vec<crate::Program>,
     /// The encoded command, which each daemon reads.
     launch: File,
     memory: OwnedFd,

@@ -17,7 +17,7 @@ use crate::{Error, JobSpec, Transport};
 
 pub(super) fn begin(spec: &JobSpec, host: &Arc<Host>) -> Result<Option<Chronicle>, Error> {
     let manifest = Manifest {
-        command: [&spec.program].into_iter().chain(&spec.arguments).cloned().collect(),
+        command: spec.command(),
         directory: std::env::current_dir().unwrap_or_default().into(),
         ranks: spec.ranks,
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),

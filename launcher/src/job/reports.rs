@@ -57,7 +57,10 @@ impl Job {
                 self.fail(
                     None,
                     126,
-                    format!("cannot run {:?} as rank {rank}: {reason}", self.program),
+                    format!(
+                        "cannot run {:?} as rank {rank}: {reason}",
+                        undying_protocol::launch::program_of(&self.programs, rank).1.executable
+                    ),
                 );
             }
             Report::Ended { pid, status } => {

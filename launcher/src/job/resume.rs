@@ -88,8 +88,7 @@ pub fn resume(
     let spec = JobSpec {
         ranks: manifest.ranks,
         layout: hosts.layout(manifest.ranks)?,
-        program: manifest.program,
-        arguments: manifest.arguments,
+        programs: job_dir.programs()?,
         toolkit: options.toolkit.filter(|_| manifest.preloaded),
         transport: manifest.transport,
         on_divergence: manifest.on_divergence,

@@ -13,12 +13,11 @@ use mio::unix::SourceFd;
 use mio::{Interest, Poll, Token, Waker};
 use rustix::fs::{MemfdFlags, Mode};
 use rustix::pipe::PipeFlags;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use undying_checkpoint::store::Manifest;
 use undying_log::{Descriptors, Host};
 use undying_os::{machine, process};
-use undying_protocol::control::{self, Launch, OnDivergence, Settings};
+use undying_protocol::control::{self, OnDivergence, Settings};
 use undying_protocol::{Incarnation, Rank};
 use undying_tether::{Reports, registry};
 
@@ -30,7 +29,7 @@ use super::{Injector, Job, LOOK, Member, Watchdog, output_token};
 use crate::error::During;
 use crate::job_dir::JobDir;
 use crate::streams::{self, Input, OnMismatch, Output};
-use crate::{Error, JobSpec, program};
+use crate::{Error, JobSpec, Labels, program};
 
 /// The bounds on the default of `--log-memory`.
 const LEAST_LOG_MEMORY: u64 = 8 << 20;
@@ -79,8 +78,8 @@ fn catch_signals(waker: Arc<Waker>) -> io::Result<Arc<Stop>> {
 fn manifest(spec: &JobSpec) -> io::Result<Manifest> {
     Ok(Manifest {
         ranks: spec.ranks,
-        program: spec.program.clone(),
-        arguments: spec.arguments.clone(),
+        program: spec.programs[0].executable.clone(),
+        arguments: spec.programs[0].arguments.clone(),
         directory: std::env::current_dir()?.into(),
         preloaded: spec.toolkit.is_some(),
         named: spec.job_dir.is_some(),
@@ -118,18 +117,10 @@ fn settings(spec: &JobSpec, secret: [u8; 32], job_dir: &JobDir, scratch: PathBuf
     }
 }
 
-/// Encodes the user's command for the daemons, and raises the limit on open files for our own use.
+/// Encodes the user's commands for the daemons.
 fn encode_launch(spec: &JobSpec) -> io::Result<File> {
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    let launch = Launch {
-        program: spec.program.clone(),
-        arguments: spec.arguments.clone(),
-        environment: spec.toolkit.iter().flat_map(|toolkit| toolkit.environment()).collect(),
-        open_files: limit.current,
-    };
     let mut file = File::from(rustix::fs::memfd_create("undying-command", MemfdFlags::CLOEXEC)?);
-    file.write_all(&control::encode(&launch).map_err(io::Error::other)?)?;
+    file.write_all(&control::encode(&spec.launch()).map_err(io::Error::other)?)?;
     private(file)
 }
 
@@ -141,14 +132,21 @@ fn private(file: File) -> io::Result<File> {
 }
 
 impl Member {
-    fn new(rank: Rank, host: &Host, poll: &Poll, input: &Input) -> io::Result<Member> {
+    fn new(
+        rank: Rank,
+        labels: Labels,
+        host: &Host,
+        poll: &Poll,
+        input: &Input,
+    ) -> io::Result<Member> {
         let on_mismatch = match host.settings.on_divergence {
             OnDivergence::Restart => OnMismatch::Stop,
             OnDivergence::Continue => OnMismatch::Follow,
         };
-        let stdout = Output::new(rustix::stdio::stdout(), on_mismatch, &host.settings)?;
+        let mut stdout = Output::new(rustix::stdio::stdout(), on_mismatch, &host.settings)?;
         // A dying process says things there that its replay will not.
-        let stderr = Output::new(rustix::stdio::stderr(), OnMismatch::Follow, &host.settings)?;
+        let mut stderr = Output::new(rustix::stdio::stderr(), OnMismatch::Follow, &host.settings)?;
+        (stdout.label, stderr.label) = (labels.of(rank, "stdout"), labels.of(rank, "stderr"));
         let daemon = Daemon::new()?;
         let stdin = if rank == Rank(0) { input.pipe.as_raw_fd() } else { -1 };
         let pipes = [stdin, stdout.pipe.as_raw_fd(), stderr.pipe.as_raw_fd()];
@@ -176,7 +174,8 @@ impl Member {
 impl Job {
     /// `resumed` is the directory of a job that has run before.
     pub(super) fn new(spec: JobSpec, resumed: Option<JobDir>) -> Result<Job, Error> {
-        let programs = Programs::new(&program::check(&spec.program)?);
+        let paths = spec.programs.iter().map(program::check).collect::<Result<Vec<_>, _>>()?;
+        let programs = Programs::new(&paths);
         let injector = Injector::new(&spec)?;
         process::adopt_orphans().during("become a subreaper")?;
         let launch = encode_launch(&spec).during("store the command")?;
@@ -193,7 +192,7 @@ impl Job {
             Some(job_dir) => job_dir,
             None => {
                 let manifest = manifest(&spec).during("find the working directory")?;
-                JobDir::create(spec.job_dir.as_deref(), &scratch, manifest)?
+                JobDir::create(spec.job_dir.as_deref(), &scratch, manifest, &spec.programs)?
             }
         };
 
@@ -217,16 +216,17 @@ impl Job {
         let host = Arc::new(host);
 
         let id = crate::job_dir::id(&job_dir.manifest);
-        let command = [&spec.program].into_iter().chain(&spec.arguments);
-        let registration = registry::register(&id, memory.as_raw_fd(), &job_dir.path, command)
-            .during("list the job")?;
+        let command = spec.command();
+        let registration =
+            registry::register(&id, memory.as_raw_fd(), &job_dir.path, command.iter())
+                .during("list the job")?;
 
         let poll = Poll::new().during(&making_pipes)?;
         watch(&poll, reports.as_raw_fd(), LOOK).during(&making_pipes)?;
         let waker = Arc::new(Waker::new(poll.registry(), LOOK).during(&making_pipes)?);
         let input = Input::new(&host.settings, poll.registry(), LOOK, waker.clone())
             .during(&making_pipes)?;
-        let members = host.ranks().map(|rank| Member::new(rank, &host, &poll, &input));
+        let members = host.ranks().map(|rank| Member::new(rank, spec.labels, &host, &poll, &input));
         Ok(Job {
             members: members.collect::<io::Result<_>>().during(&making_pipes)?,
             images: Images::new(&host.settings),
@@ -241,7 +241,7 @@ impl Job {
             injector,
             watchdog: Watchdog::new(spec.hang_timeout),
             _registration: registration,
-            program: spec.program,
+            programs: spec.programs,
             launch,
             memory,
             spill,

@@ -3,6 +3,7 @@
 
 mod history;
 mod input;
+mod label;
 mod output;
 mod transcript;
 
@@ -17,6 +18,7 @@ use rustix::pipe::PipeFlags;
 use undying_os::{descriptor, process};
 
 pub use input::Input;
+pub use label::Labels;
 pub use output::Output;
 pub use transcript::{Mismatch, OnMismatch};
 

@@ -7,11 +7,13 @@ use std::os::fd::BorrowedFd;
 use undying_protocol::control::Settings;
 
 use super::history::History;
+use super::label::Label;
 use super::transcript::{Mismatch, OnMismatch, Transcript};
 
 pub struct Output {
     pub pipe: File,
     pub transcript: Transcript,
+    pub label: Label,
     destination: BorrowedFd<'static>,
 }
 
@@ -23,7 +25,7 @@ impl Output {
     ) -> io::Result<Output> {
         let transcript =
             Transcript::new(History::new(&settings.scratch, settings.log_disk), on_mismatch);
-        Ok(Output { pipe: super::open_pipe()?, transcript, destination })
+        Ok(Output { pipe: super::open_pipe()?, transcript, label: Label::default(), destination })
     }
 
     /// Passes on what is in the pipe now; a rank that keeps writing cannot hold the launcher here.
@@ -33,10 +35,10 @@ impl Output {
         self.pipe.read_exact(&mut bytes)?;
         let mut released = Vec::new();
         self.transcript.accept(&bytes, &mut released).map(on_mismatch);
-        super::write_all(self.destination, &released)
+        super::write_all(self.destination, &self.label.apply(released))
     }
 
     pub fn release_partial_line(&mut self) -> io::Result<()> {
-        super::write_all(self.destination, &self.transcript.take_partial_line())
+        super::write_all(self.destination, &self.label.apply(self.transcript.take_partial_line()))
     }
 }

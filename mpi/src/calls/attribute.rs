@@ -3,6 +3,7 @@
 use std::ptr;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
+use undying_protocol::launch::APPNUM_VARIABLE;
 use undying_runtime::{Error, Result, ensure};
 
 use crate::abi::*;
@@ -148,6 +149,10 @@ fn predefined(call: &Call, keyval: i32) -> Option<Option<&'static AtomicI32>> {
         MPI_HOST => MPI_PROC_NULL,
         MPI_IO => MPI_ANY_SOURCE,
         MPI_WTIME_IS_GLOBAL => 0,
+        MPI_APPNUM => match std::env::var(APPNUM_VARIABLE).ok().and_then(|it| it.parse().ok()) {
+            Some(number) => number,
+            None => return Some(None),
+        },
         MPI_LASTUSEDCODE => call.error_codes.last_used(),
         _ => return Some(None),
     };

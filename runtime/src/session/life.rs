@@ -19,7 +19,7 @@ use undying_tether::Tether;
 use super::checkpoints::Prologue;
 use super::medium::SharedLog;
 use super::snapshots::Snapshots;
-use super::{Destination, Endpoint, Guard, Session, enter, stub};
+use super::{Destination, Endpoint, Guard, Session, enter, foreign, stub};
 
 /// This process took the seat, or is a snapshot of one that did.
 static JOINED: AtomicBool = AtomicBool::new(false);
@@ -59,6 +59,10 @@ pub enum InitError {
     #[error("this process has already joined its job")]
     Twice,
     #[error(
+        "this program uses Undying, whose ranks no other launcher can connect; start it with: {0}"
+    )]
+    Launcher(String),
+    #[error(
         "the program uses {library}, the ABI of {vendor}; Undying has MPICH's, so rebuild it with `undying cc` or with MPICH"
     )]
     ForeignAbi { library: String, vendor: &'static str },
@@ -95,7 +99,10 @@ pub fn init() -> Result<(), InitError> {
         Some(tether) if tether.board().seat() == Seat::Finished => {
             return Err(InitError::SecondProgram);
         }
-        _ => alone()?,
+        Some(_) => alone()?,
+        None => {
+            foreign::advice().map_or_else(|| Ok(alone()?), |it| Err(InitError::Launcher(it)))?
+        }
     };
     let tether = medium.tether;
     let ranks = tether.map_or(1, |tether| tether.settings().ranks);

@@ -4,6 +4,7 @@ mod carrying;
 mod channels;
 mod checkpoints;
 mod destination;
+mod foreign;
 mod guard;
 mod images;
 mod life;
