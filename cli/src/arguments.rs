@@ -51,6 +51,8 @@ pub enum Command {
         #[arg(default_value = "heat")]
         name: Demo,
     },
+    /// List the strategies that collectives can use.
+    Strategies(crate::strategies::ListOptions),
     /// Compile and link C against Undying, with $UNDYING_CC or cc.
     Cc(Passed),
     /// Compile and link C++ against Undying, with $UNDYING_CXX or c++.

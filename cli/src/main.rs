@@ -13,6 +13,7 @@ mod kill;
 mod mpiexec;
 mod prefix;
 mod run;
+mod strategies;
 mod values;
 
 use std::ffi::OsString;
@@ -41,6 +42,7 @@ fn execute(command: Command) -> Result<u8, Error> {
         Command::Demo { name } => demo::show(name),
         Command::DemoJob { name, faults } => demo::launch(name, faults),
         Command::DemoRank { name } => Ok(demo::be_rank(name)),
+        Command::Strategies(options) => strategies::list(&options),
         Command::Cc(passed) => {
             compiler::run("UNDYING_CC", "cc", passed.arguments, &BUNDLE.install()?)
         }

@@ -74,6 +74,9 @@ pub struct RunOptions {
     dry_run: bool,
 
     #[command(flatten)]
+    strategies: crate::strategies::Options,
+
+    #[command(flatten)]
     shared: SharedOptions,
 }
 
@@ -139,6 +142,7 @@ impl RunOptions {
             transport: self.transport.transport,
             on_divergence: self.on_divergence,
             job_dir: self.job_dir,
+            strategies: self.strategies.into(),
             ..self.shared.into_spec(toolkit)
         })
     }

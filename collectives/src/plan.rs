@@ -1,10 +1,7 @@
 //! What a collective is asked to do, and which strategy does it.
 
-use crate::schedule::{Area, Schedule};
-use crate::strategies::{
-    allgather_bruck, allreduce_recursive_doubling, barrier_dissemination, bcast_binomial, direct,
-    neighbor_direct, reduce_binomial, reduce_direct, scan_doubling,
-};
+use crate::strategies::{direct, neighbor_direct, reduce_direct, scan_doubling};
+use crate::{Op, Request, Schedule, Strategy, Uneven};
 
 /// Who takes part, as one rank sees it.
 #[derive(Clone, Copy, Debug)]
@@ -34,11 +31,15 @@ pub enum Root {
 }
 
 /// What a reduction's operation allows.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Combining {
     pub commutative: bool,
     /// Every combine must come after the last message, so that the driver can choose its moment.
     pub deferred: bool,
+    /// The driver can combine a message as it reads it.
+    pub streams: bool,
+    /// `Input` and `Output` are the same memory.
+    pub in_place: bool,
 }
 
 /// One edge of a topology, and the block that travels on it.
@@ -48,10 +49,10 @@ pub struct Neighbor {
     pub block: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Collective<'a> {
     Barrier,
-    /// The data is the one block of `Output`, at the root too.
+    /// The data is `Output`, at the root too.
     Bcast {
         root: Root,
     },
@@ -94,32 +95,69 @@ pub enum Collective<'a> {
     },
 }
 
+impl Collective<'_> {
+    /// The operation whose strategies can carry this out. The other calls have one way each.
+    #[inline]
+    pub fn op(self, team: Team, combining: Combining) -> Option<Op> {
+        match self {
+            _ if team.remote.is_some() || combining.deferred => None,
+            Collective::Allreduce { .. } => Some(Op::Allreduce),
+            Collective::Bcast { .. } => Some(Op::Bcast),
+            Collective::Alltoall => Some(Op::Alltoall),
+            Collective::Allgather { uniform: true } => Some(Op::Allgather),
+            Collective::Reduce { .. } => Some(Op::Reduce),
+            Collective::Barrier => Some(Op::Barrier),
+            _ => None,
+        }
+    }
+}
+
+/// All that one rank's schedule follows from.
+#[derive(Clone, Copy, Debug)]
+pub struct Brief<'a> {
+    pub team: Team,
+    pub collective: Collective<'a>,
+    pub combining: Combining,
+    /// The size of a broadcast.
+    pub bytes: usize,
+    /// As in [`Request`].
+    pub homes: &'a [u32],
+    pub uneven: Option<Uneven<'a>>,
+}
+
 impl Schedule {
-    /// Replaces the steps with `team.rank`'s share of `collective`, reusing their memory.
-    pub fn plan(&mut self, team: Team, collective: Collective, combining: Combining) {
+    /// Replaces the steps, reusing their memory. There is a `strategy` if [`Collective::op`] says so.
+    #[doc(hidden)]
+    pub fn plan(&mut self, brief: Brief, strategy: Option<&Strategy>) {
+        let Brief { team, collective, combining, bytes, homes, uneven } = brief;
+        self.begin(combining.streams && !combining.deferred, combining.in_place);
+        let Some(strategy) = strategy else { return self.plan_only_way(brief) };
+        let (root, len) = match collective {
+            Collective::Bcast { root } => (root, bytes),
+            Collective::Reduce { root, len } => (root, len),
+            Collective::Allreduce { len } => (Root::Peer(0), len),
+            _ => (Root::Peer(0), 0),
+        };
+        let Team { rank, size, .. } = team;
+        let root = if let Root::Peer(peer) = root { peer } else { rank };
+        let commutative = combining.commutative;
+        (strategy.plan)(self, &Request { rank, size, root, len, commutative, homes, uneven });
+    }
+
+    fn plan_only_way(&mut self, Brief { team, collective, combining, bytes, .. }: Brief) {
         use Collective::*;
 
-        self.clear();
-        let intra = team.remote.is_none();
-        let relays = intra && !combining.deferred;
-        let root_rank = |root| if let Root::Peer(peer) = root { peer } else { team.rank };
+        let relays = team.remote.is_none() && !combining.deferred;
         match collective {
-            Barrier if intra => barrier_dissemination::plan(self, team),
             Barrier => direct::barrier(self, team),
-            Bcast { root } if intra => bcast_binomial::plan(self, team, root_rank(root)),
-            Bcast { root } => direct::bcast(self, team, root),
+            Bcast { root } => direct::bcast(self, team, root, bytes),
             Gather { root } => direct::gather(self, team, root),
             Scatter { root } => direct::scatter(self, team, root),
-            Allgather { uniform: true } if intra => allgather_bruck::plan(self, team),
-            Allgather { .. } => direct::exchange(self, team, |_| Area::Input.item(0)),
-            Alltoall => direct::exchange(self, team, |peer| Area::Input.item(peer)),
-            Reduce { root, len } if relays => {
-                reduce_binomial::plan(self, team, root_rank(root), len, combining.commutative)
-            }
+            Allgather { .. } => direct::allgather(self, team),
+            Alltoall => direct::alltoall(self, team),
             Reduce { root, len } => reduce_direct::reduce(self, team, root, len),
-            Allreduce { len } if relays => allreduce_recursive_doubling::plan(self, team, len),
             Allreduce { len } => reduce_direct::allreduce(self, team, len),
-            ReduceScatter { lens } => reduce_direct::reduce_scatter(self, team, lens),
+            ReduceScatter { lens } => reduce_direct::reduce_scatter(self, team, lens, relays),
             Scan { len } if relays => scan_doubling::inclusive(self, team, len),
             Scan { len } => reduce_direct::scan(self, team, len, team.rank + 1),
             Exscan { len } if relays => scan_doubling::exclusive(self, team, len),

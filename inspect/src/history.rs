@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use undying_protocol::Rank;
-use undying_protocol::notes::Moment;
+use undying_protocol::notes::{Effort, Moment};
 use undying_record::RankState;
 use undying_record::format::{Entry, Event, LogSize};
 use undying_record::tally::Count;
@@ -97,6 +97,8 @@ pub struct History {
     pub log_sizes: Vec<(Duration, LogSize)>,
     /// How the job's end found its ranks.
     pub states: BTreeMap<Rank, RankState>,
+    /// By operation and strategy, the sum over the ranks.
+    pub strategies: BTreeMap<(String, String), Effort>,
 }
 
 /// How many a rank has taken, at least.
@@ -167,6 +169,12 @@ impl History {
                 self.stop.get_or_insert((culprit, reason));
             }
             Event::Left(state) => drop(self.states.insert(state.rank, *state)),
+            Event::Strategies { usage, .. } => {
+                for row in usage.into_iter().filter(|row| row.effort.calls > 0) {
+                    *self.strategies.entry((row.operation, row.strategy)).or_default() +=
+                        row.effort;
+                }
+            }
             Event::Ended { code } => self.exit_code = Some(code),
         }
     }

@@ -24,7 +24,7 @@ pub struct JobDir {
     pub manifest: Manifest,
     /// Unless set, the job is over for good when this is dropped.
     pub keep: bool,
-    /// The earlier contents of its files outlast it even then: a replay may read them.
+    /// The earlier contents of its files, and its strategies, outlast it even then: a replay reads them.
     pub keep_originals: bool,
     _lock: File,
 }
@@ -77,6 +77,7 @@ impl JobDir {
             store.lines(),
             path.join("undo"),
             path.join(PROGRAMS_FILE),
+            path.join(crate::strategies::FILE),
         ];
         if let Some(taken) =
             ours.into_iter().find(|name| name.exists()).filter(|_| store.read_manifest().is_err())
@@ -138,6 +139,9 @@ impl JobDir {
         // The lines go first: without them nothing refers to the rest.
         let parts = [self.store.lines(), self.store.checkpoints(), self.path.join("undo")];
         let count = parts.len() - usize::from(self.keep_originals);
+        if !self.keep_originals {
+            let _ = fs::remove_file(self.path.join(crate::strategies::FILE));
+        }
         parts[..count].iter().filter(|part| part.exists()).try_for_each(fs::remove_dir_all)
     }
 }

@@ -10,6 +10,7 @@ mod job_dir;
 mod program;
 mod remote;
 mod spec;
+pub mod strategies;
 mod streams;
 mod tally;
 mod time_limit;

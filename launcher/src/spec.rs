@@ -44,6 +44,7 @@ pub struct JobSpec {
     /// Bytes for each rank. The defaults follow the machine.
     pub log_memory: Option<u64>,
     pub log_disk: Option<u64>,
+    pub strategies: crate::strategies::Wishes,
 }
 
 impl JobSpec {

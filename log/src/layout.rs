@@ -6,7 +6,7 @@
 //!
 //! rank's part    | board | live, volatile and durable needs | prologue ends | notebook | messages | journal |
 //! daemon's part  | board | spilled | waived | dropped | spill directory | inbox |
-//! volume         | slots in use | opened | discarded | cuts | their generations | directory | segment 0 | segment 1 | ...
+//! volume         | slots in use, and hollow | opened | discarded | cuts | their generations | directory | segment 0 | segment 1 | ...
 //! ```
 //!
 //! The rows of marks hold one word for each of the rank's streams.

@@ -1,7 +1,7 @@
 //! A rank's notebook: what it tells those who watch it, and what the agent has recorded of it.
 //!
 //! ```text
-//! | counters | the wait, encoded | how far each stream is recorded | a ring of moments |
+//! | counters | the wait, encoded | how far each stream is recorded | a ring of moments | strategies |
 //! ```
 //!
 //! Unless the job is recorded, only its first pages are ever touched.
@@ -9,7 +9,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
-use undying_protocol::notes::{Mismatch, Moment, Wait};
+use undying_protocol::notes::{Effort, Mismatch, Moment, Usage, Wait};
 use undying_protocol::stream::StreamId;
 use undying_protocol::{Position, Rank, control};
 
@@ -22,7 +22,11 @@ const WAIT: usize = 32;
 const RECORDED: usize = 8 << 10;
 const RING: usize = 32 << 10;
 const MOMENTS: u64 = 64 << 10;
-const _: () = assert!(8 * (RING + Moment::WORDS * MOMENTS as usize) <= NOTEBOOK_BYTES);
+const USAGE: usize = RING + Moment::WORDS * MOMENTS as usize;
+/// A strategy's row: the four numbers of its [`Effort`], then `OPERATION=STRATEGY` padded with zeros.
+const USAGE_WORDS: usize = 12;
+const USAGE_ROWS: usize = 64;
+const _: () = assert!(8 * (USAGE + USAGE_WORDS * USAGE_ROWS) <= NOTEBOOK_BYTES);
 
 #[derive(Clone, Copy)]
 enum Counter {
@@ -127,6 +131,47 @@ impl<'h> Notebook<'h> {
 
     pub fn dropped_moments(&self) -> &'h AtomicU64 {
         self.counter(Counter::MomentsDropped)
+    }
+
+    fn usage_rows(&self) -> &'h [[AtomicU64; USAGE_WORDS]] {
+        self.0[USAGE..][..USAGE_WORDS * USAGE_ROWS].as_chunks().0
+    }
+
+    pub fn publish_usage(&self, rows: &[Usage]) {
+        for (index, (row, usage)) in self.usage_rows().iter().zip(rows).enumerate() {
+            let mut name = format!("{}={}", usage.operation, usage.strategy).into_bytes();
+            name.resize(8 * USAGE_WORDS, 0);
+            let words = row[4..].iter().zip(name.as_chunks().0);
+            words.for_each(|(word, &bytes)| word.store(u64::from_le_bytes(bytes), Relaxed));
+            self.update_usage(index, usage.effort);
+        }
+    }
+
+    /// False if the row has not been published.
+    #[inline]
+    pub fn update_usage(
+        &self,
+        row: usize,
+        Effort { calls, messages, bytes, logged }: Effort,
+    ) -> bool {
+        self.usage_rows().get(row).is_none_or(|row| {
+            let words = row.iter().zip([calls, messages, bytes, logged]);
+            words.for_each(|(word, count)| word.store(count, Relaxed));
+            row[4].load(Relaxed) != 0
+        })
+    }
+
+    pub fn usage(&self) -> Vec<Usage> {
+        let read = |row: &[AtomicU64; USAGE_WORDS]| {
+            let [calls, messages, bytes, logged, name @ ..] =
+                row.each_ref().map(|it| it.load(Relaxed));
+            let name = name.map(u64::to_le_bytes);
+            let name = String::from_utf8_lossy(name.as_flattened());
+            let (operation, strategy) = name.trim_end_matches('\0').split_once('=')?;
+            let effort = Effort { calls, messages, bytes, logged };
+            Some(Usage { operation: operation.into(), strategy: strategy.into(), effort })
+        };
+        self.usage_rows().iter().map_while(read).collect()
     }
 
     fn slot(&self, number: u64) -> &'h [AtomicU64] {

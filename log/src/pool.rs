@@ -14,7 +14,7 @@ use undying_protocol::Rank;
 use undying_protocol::stream::StreamId;
 
 use crate::throttle::{PAUSE, Throttle};
-use crate::volume::{Segment, Volume, start_of};
+use crate::volume::{Segment, Volume, reference_to, start_of};
 use crate::{Host, Role, SEGMENT_BYTES, VolumeId, publication};
 
 const PAUSES_FOR_SPILL: u32 = 100;
@@ -41,6 +41,8 @@ struct State {
     free: VecDeque<usize>,
     /// Free slots whose pages were given back. They are taken only instead of growing.
     cold: Vec<usize>,
+    /// Free hollow slots. They stay hollow.
+    hollow: Vec<usize>,
     /// The trim epoch at the last search for reusable slots.
     searched: Option<u64>,
     /// Slots that hold the last segment of a stream.
@@ -98,6 +100,47 @@ impl Pool {
         address
     }
 
+    /// The slot of a stream's last segment.
+    pub(crate) fn slot_of(&self, segment: Segment) -> usize {
+        let slot = segment.find(self.volume().directory(), 0);
+        slot.expect("a stream's last segment stays in memory")
+    }
+
+    /// Makes `segment` the same as the finished one in `original`, which is the last of its stream.
+    pub(crate) fn share(&self, original: usize, segment: Segment) {
+        let volume = self.volume();
+        let Some(slot) = self.take_hollow_slot(segment) else {
+            let (from, into) = (volume.slot_address(original), self.open(segment));
+            // SAFETY: both are whole slots, and no reader looks past the first word until it is stored.
+            unsafe {
+                into.add(8).copy_from_nonoverlapping(from.add(8), SEGMENT_BYTES - 8);
+                let first = volume.first_word(original).load(Relaxed);
+                AtomicU64::from_ptr(into.cast()).store(first, Release);
+            }
+            return;
+        };
+        let (entry, first) = (&volume.directory()[slot], volume.first_word(slot));
+        publication::reuse_with(entry, first, reference_to(original).0, segment.0);
+        fail_point::reach("segment-shared");
+        volume.opened(segment.stream()).store(segment.number() + 1, Release);
+    }
+
+    /// `None` if hollow slots would crowd the others out of the volume.
+    fn take_hollow_slot(&self, segment: Segment) -> Option<usize> {
+        let (mut state, volume) = (self.state(), self.volume());
+        self.let_receiver_catch_up(&mut state, segment);
+        if state.hollow.is_empty() {
+            self.search_if_trimmed(&mut state);
+        }
+        state.hollow.pop().or_else(|| {
+            let slot =
+                Some(volume.directory().len()).filter(|&n| n < self.host.layout.slots / 2)?;
+            volume.hollow_slots().fetch_add(1, Release);
+            volume.slots_used().store(slot as u64 + 1, Release);
+            Some(slot)
+        })
+    }
+
     fn take_slot(&self, segment: Segment) -> usize {
         let mut state = self.state();
         self.let_receiver_catch_up(&mut state, segment);
@@ -146,13 +189,19 @@ impl Pool {
     }
 
     fn reusable(&self, state: &mut State) -> Option<usize> {
+        if state.free.is_empty() {
+            self.search_if_trimmed(state);
+        }
+        state.free.pop_front().or_else(|| state.cold.pop().inspect(|&slot| self.populate(slot)))
+    }
+
+    fn search_if_trimmed(&self, state: &mut State) {
         let epoch = self.host.trim_epoch().load(SeqCst);
-        if state.free.is_empty() && state.searched != Some(epoch) {
+        if state.searched != Some(epoch) {
             self.search(state);
             self.give_back_surplus(state);
             state.searched = Some(epoch);
         }
-        state.free.pop_front().or_else(|| state.cold.pop().inspect(|&slot| self.populate(slot)))
     }
 
     /// Otherwise one burst, or one late snapshot, would set the log's size for good.
@@ -169,31 +218,59 @@ impl Pool {
     }
 
     fn search(&self, state: &mut State) {
-        let (host, volume) = (&self.host, self.volume());
         state.heads = 0;
+        state.free.clear();
         state.cold.clear();
-        for (slot, entry) in volume.directory().iter().enumerate() {
-            let reusable = Segment::in_entry(entry).is_none_or(|segment| {
-                let (stream, end) = (segment.stream(), segment.end());
-                let opened = volume.opened(stream).load(Acquire);
-                if segment.number() >= opened {
-                    // Its writer died before it was announced, and it must not be found again.
-                    entry.store(0, Release);
-                    return true;
-                }
-                if segment.number() + 1 == opened {
-                    state.heads += 1;
-                    return false;
-                }
-                end.0 <= host.spilled(self.rank, stream).load(SeqCst)
-                    || host.discard_announcing(self.rank, stream, end, volume.discarded(stream))
-            });
-            match reusable {
+        let set_aside = self.search_hollow(state);
+        for (slot, entry) in self.volume().directory().iter().enumerate() {
+            match !set_aside[slot] && self.is_reusable(entry, &mut state.heads) {
                 true if Segment::in_entry(entry).is_none() => state.cold.push(slot),
                 true => state.free.push_back(slot),
                 false => {}
             }
         }
+    }
+
+    /// Frees the hollow slots that nobody needs. Says of each slot if it is hollow or referred to.
+    fn search_hollow(&self, state: &mut State) -> Vec<bool> {
+        let volume = self.volume();
+        let mut set_aside = vec![false; volume.directory().len()];
+        state.hollow.clear();
+        if volume.hollow_slots().load(Acquire) > 0 {
+            let mut count = 0;
+            for (slot, entry) in volume.directory().iter().enumerate() {
+                let Some(referent) = volume.referent(slot) else { continue };
+                (set_aside[slot], count) = (true, count + 1);
+                if self.is_reusable(entry, &mut 0) {
+                    // Its readers confirm by this entry, so it changes before the referent can.
+                    entry.store(0, SeqCst);
+                    state.hollow.push(slot);
+                } else {
+                    set_aside[referent] = true;
+                }
+            }
+            volume.hollow_slots().store(count, Release);
+        }
+        set_aside
+    }
+
+    fn is_reusable(&self, entry: &AtomicU64, heads: &mut usize) -> bool {
+        let (host, volume) = (&self.host, self.volume());
+        Segment::in_entry(entry).is_none_or(|segment| {
+            let (stream, end) = (segment.stream(), segment.end());
+            let opened = volume.opened(stream).load(Acquire);
+            if segment.number() >= opened {
+                // Its writer died before it was announced, and it must not be found again.
+                entry.store(0, Release);
+                return true;
+            }
+            if segment.number() + 1 == opened {
+                *heads += 1;
+                return false;
+            }
+            end.0 <= host.spilled(self.rank, stream).load(SeqCst)
+                || host.discard_announcing(self.rank, stream, end, volume.discarded(stream))
+        })
     }
 
     /// A rank cannot read while it writes, so it never waits for itself. Nor is a log that the agent

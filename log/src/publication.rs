@@ -23,10 +23,15 @@ pub fn observe(header: &AtomicU64) -> u64 {
 
 /// Gives a slot to the empty segment `name`. `entry` is the slot's, and `first` its first word.
 pub fn reuse(entry: &AtomicU64, first: &AtomicU64, name: u64) {
+    reuse_with(entry, first, 0, name);
+}
+
+/// The same, for a slot that is to start with `word`.
+pub fn reuse_with(entry: &AtomicU64, first: &AtomicU64, word: u64, name: u64) {
     entry.store(0, Relaxed);
     // A reader that sees any of the new contents must also see that the entry has changed.
     fence(SeqCst);
-    first.store(0, Relaxed);
+    first.store(word, Relaxed);
     fail_point::reach("segment-cleared");
     entry.store(name, Release);
 }

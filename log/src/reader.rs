@@ -102,7 +102,7 @@ impl Reader {
         let from = if known { hint(number) } else { hint(number.wrapping_sub(1)) };
         if let Some(slot) = segment.find(directory, from) {
             self.hints[number as usize % HINTS] = slot as u32;
-            (self.bytes, self.entry) = (volume.slot_address(slot), &directory[slot]);
+            (self.bytes, self.entry) = (volume.segment_address(slot), &directory[slot]);
             self.expected = segment.0;
         } else {
             self.load_spilled(number);

@@ -243,7 +243,7 @@ impl Spiller {
         let Some(source) = segment.find(volume.directory(), 0) else { return Ok(()) };
         // SAFETY: the slot is within the mapping. If it is reused meanwhile, the copy is dropped.
         let bytes =
-            unsafe { std::slice::from_raw_parts(volume.slot_address(source), SEGMENT_BYTES) };
+            unsafe { std::slice::from_raw_parts(volume.segment_address(source), SEGMENT_BYTES) };
         let offset = host.spill_offset(rank, slot);
         file.write_all_at(bytes, offset + HEADER_BYTES as u64)?;
         file.write_all_at(&header(segment, bytes), offset)?;

@@ -270,3 +270,87 @@ fn a_discard_that_a_recovery_stopped_does_not_keep_its_segment_off_the_disk() {
     log.append(16, BODY);
     log.check_from(0);
 }
+
+/// A second stream of the sender's, which shares its records with the first.
+struct Twin(Writer);
+
+const TWIN: StreamId = StreamId::To(SENDER);
+
+impl Twin {
+    fn new(log: &Log) -> Twin {
+        let mut writer = Writer::new(log.writer.pool().clone(), TWIN);
+        writer.reopen();
+        Twin(writer)
+    }
+
+    /// Appends whole segments to both streams. The twin has them in its own slots.
+    fn share(&mut self, log: &mut Log, segments: usize) {
+        let (first, mut at) = (log.ends.len(), log.writer.tail());
+        let words = (first..first + 4 * segments).map(|n| Word::with_body(1, n as u32, BODY));
+        let fill = |index, body: &mut [u8]| body.fill(contents(first + index));
+        Writer::append_to_all(&mut [&mut self.0, &mut log.writer], words, fill, || ());
+        while let Some(record) = log.reader().record(at) {
+            at = record.end();
+            log.ends.push(at);
+        }
+        assert_eq!(log.ends.len(), first + 4 * segments);
+    }
+
+    fn release(&self, log: &Log) {
+        let needs = [TWIN, StreamId::From(SENDER)].map(|stream| (stream, self.0.tail()));
+        log.host.set_live(SENDER, SENDER, self.0.tail());
+        log.host.publish_snapshot(SENDER, &RecoveryPoint { needs: needs.to_vec() });
+    }
+
+    /// Fills whatever slots are free with other bytes.
+    fn scribble(&mut self) {
+        (0..80).for_each(|_| self.0.append(Word::with_body(1, 0, BODY), |body| body.fill(0)));
+    }
+}
+
+#[test]
+fn shared_segments_take_memory_once_and_are_reused() {
+    let mut log = Log::new(0);
+    let mut twin = Twin::new(&log);
+    for _ in 0..20 {
+        let first = log.ends.len();
+        twin.share(&mut log, 16);
+        log.append(1, 8);
+        log.check_from(first);
+        log.release_before(log.ends.len());
+        twin.release(&log);
+    }
+    let taken = log.memory.metadata().unwrap().blocks() as usize * 512;
+    assert!(taken < 22 * SEGMENT_BYTES, "{taken}");
+    assert!((16..22).contains(&log.segments_in_memory()), "{}", log.segments_in_memory());
+}
+
+#[test]
+fn a_shared_segment_stays_while_any_stream_needs_it() {
+    for dies in [false, true] {
+        let mut log = Log::new(0);
+        let mut twin = Twin::new(&log);
+        twin.share(&mut log, 6);
+        if dies {
+            log.writer = new_writer(&log.host);
+            twin = Twin::new(&log);
+        }
+        twin.release(&log);
+        twin.scribble();
+        log.append(5, BODY);
+        log.check_from(0);
+    }
+}
+
+#[test]
+fn a_shared_segment_is_spilled_whole() {
+    let mut log = Log::new(1 << 30);
+    let mut twin = Twin::new(&log);
+    twin.share(&mut log, 6);
+    twin.release(&log);
+    log.append(1, 8);
+    assert!(matches!(log.relieve(), Relief::Spilled));
+    twin.scribble();
+    assert_eq!(Segment::new(STREAM, 0).find(twin.0.pool().volume().directory(), 0), None);
+    log.check_from(0);
+}

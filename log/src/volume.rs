@@ -2,17 +2,28 @@
 //!
 //! The directory is the only record of what a slot holds, and one store changes an entry. So a
 //! writer that dies at any instruction leaves it whole.
+//!
+//! Streams can share a finished segment. One of them has it in a slot as usual, and each of the others
+//! has a **hollow** slot, which holds nothing but a word that names the first.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
 
-use undying_protocol::stream::StreamId;
+use undying_protocol::stream::{StreamId, Word};
 use undying_protocol::{Position, Rank};
 
+use crate::writer::PADDING;
 use crate::{Host, SEGMENT_BYTES};
 
 const NUMBER_BITS: u32 = 40;
+/// The one page of a hollow slot.
+const HOLLOW_BYTES: usize = 4096;
+
+/// The first word of a hollow slot. No segment starts with such a word.
+pub fn reference_to(slot: usize) -> Word {
+    Word::inline(PADDING, slot as u64 + 1)
+}
 
 /// A segment's name: its stream, and its number in the stream plus one. Zero names none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,8 +117,11 @@ impl Host {
 
     /// The memory that a rank's log has taken.
     pub fn resident_bytes(&self, rank: Rank) -> u64 {
-        let slots = VolumeId::ALL.map(|id| self.volume(rank, id).directory().len());
-        (slots.iter().sum::<usize>() * SEGMENT_BYTES) as u64
+        let bytes = VolumeId::ALL.map(|id| self.volume(rank, id)).map(|volume| {
+            let hollow = volume.hollow_slots().load(Acquire) as usize;
+            volume.directory().len().saturating_sub(hollow) * SEGMENT_BYTES + hollow * HOLLOW_BYTES
+        });
+        bytes.iter().sum::<usize>() as u64
     }
 }
 
@@ -118,6 +132,11 @@ impl<'h> Volume<'h> {
 
     pub fn slots_used(self) -> &'h AtomicU64 {
         self.host.at(self.start)
+    }
+
+    /// How many of the slots in use are hollow. A writer's death can leave it too high, never too low.
+    pub fn hollow_slots(self) -> &'h AtomicU64 {
+        self.host.at(self.start + 8)
     }
 
     /// How many segments the stream has had. The last of them is never reused.
@@ -149,5 +168,21 @@ impl<'h> Volume<'h> {
 
     pub fn slot_address(self, slot: usize) -> *mut u8 {
         self.host.address(self.slot_range(slot).start)
+    }
+
+    pub fn first_word(self, slot: usize) -> &'h AtomicU64 {
+        self.host.at(self.slot_range(slot).start)
+    }
+
+    /// The slot that `slot` refers to, if it is hollow.
+    pub fn referent(self, slot: usize) -> Option<usize> {
+        let word = Word(self.first_word(slot).load(Acquire));
+        let referent = (word.value() as usize).checked_sub(1)?;
+        (word == reference_to(referent) && referent < self.host.layout.slots).then_some(referent)
+    }
+
+    /// Where the bytes of the segment in `slot` are. They stay there while its entry is unchanged.
+    pub fn segment_address(self, slot: usize) -> *mut u8 {
+        self.slot_address(self.referent(slot).unwrap_or(slot))
     }
 }

@@ -166,7 +166,7 @@ impl StreamWriter for Writer {
         let volume = self.pool.volume();
         let Some(number) = volume.opened(self.stream).load(Acquire).checked_sub(1) else { return };
         let slot = Segment::new(self.stream, number).find(volume.directory(), 0);
-        self.next = volume.slot_address(slot.expect("a stream's last segment stays in memory"));
+        self.next = volume.segment_address(slot.expect("a stream's last segment stays in memory"));
         (self.tail, self.room) = (start_of(number), SEGMENT_BYTES);
         loop {
             // SAFETY: the segment is open, and every record leaves room for one more word.
@@ -196,6 +196,36 @@ impl StreamWriter for Writer {
         }
         self.advance(size);
         self.note_written();
+    }
+
+    /// The first stream gets the records in segments of their own, and the others share those.
+    fn append_to_all(
+        writers: &mut [&mut Writer],
+        words: impl Iterator<Item = Word>,
+        mut fill: impl FnMut(usize, &mut [u8]),
+        mut published: impl FnMut(),
+    ) {
+        let [first, others @ ..] = writers else { return };
+        let mut words = words.enumerate().peekable();
+        while words.peek().is_some() {
+            first.cut_if_due();
+            first.open_next_segment();
+            let original = Segment::new(first.stream, number_of(first.tail));
+            while let Some((index, word)) =
+                words.next_if(|(_, word)| word.record_size() + WORD_BYTES <= first.room)
+            {
+                first.append(word, |body| fill(index, body));
+            }
+            first.close_segment();
+            let slot = first.pool.slot_of(original);
+            for other in &mut *others {
+                other.cut_if_due();
+                other.close_segment();
+                other.pool.share(slot, Segment::new(other.stream, number_of(other.tail)));
+                other.leave_segment();
+            }
+            published();
+        }
     }
 
     #[inline]

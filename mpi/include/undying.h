@@ -1,4 +1,4 @@
-/* Undying's own calls. docs/checkpoints.md and docs/extensions.md describe them. */
+/* Undying's own calls. docs/checkpoints.md, docs/extensions.md and docs/strategies.md describe them. */
 #ifndef UNDYING_H
 #define UNDYING_H
 
@@ -113,6 +113,18 @@ int undying_stream_receive(undying_stream stream, int wait, undying_message *mes
 /* Serves until every rank drains too, and all that was sent to this rank can be received. */
 int undying_stream_drain(undying_stream stream);
 int undying_stream_free(undying_stream *stream);
+
+/* Sections. These two report errors as MPI's calls do, through the error handler of `comm`. */
+
+/* Makes a communicator of the listed ranks of `comm`, in that order, without waiting for any of them.
+ * A rank that is not listed need not call it, and gets MPI_COMM_NULL if it does. `info` may name
+ * strategies; by default a broadcast is logged once. MPI_Comm_free ends it. */
+int undying_section(MPI_Comm comm, int nranks, const int ranks[], int tag, MPI_Info info,
+                    MPI_Comm *section);
+
+/* Like an MPI_Send to each of the listed ranks, but a large payload is logged once. */
+int undying_multicast(const void *buf, int count, MPI_Datatype datatype, int nranks,
+                      const int ranks[], int tag, MPI_Comm comm);
 
 #ifdef __cplusplus
 }

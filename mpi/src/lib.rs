@@ -16,5 +16,6 @@ mod extension;
 mod interpose;
 mod predefined;
 mod process;
+mod section;
 mod state;
 mod table;

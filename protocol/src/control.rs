@@ -75,6 +75,8 @@ pub struct Settings {
     pub ports: Option<RangeInclusive<u16>>,
     /// The host on which each rank first started. It stays the same when the rank moves.
     pub home_of_rank: Vec<u32>,
+    /// How collectives choose their strategies, encoded. Empty for a job that was stored without it.
+    pub strategies: Vec<u8>,
 }
 
 /// How many bytes a rank has read from its standard input, and written to its two outputs.

@@ -170,6 +170,12 @@ pub fn append_parcel(writer: &mut impl StreamWriter, encoded: &[u8]) {
     writer.append(word, |body| body.copy_from_slice(encoded));
 }
 
+/// The words of the flits that carry the first `size` bytes of a payload.
+pub fn payload_words(size: usize) -> impl Iterator<Item = Word> {
+    let flit = move |offset| Word::with_body(PAYLOAD, 0, FLIT_BYTES.min(size - offset));
+    (0..size).step_by(FLIT_BYTES).map(flit)
+}
+
 /// What one record of a message stream is, for readers of stored streams, which trust nothing.
 pub enum Flit<'b> {
     /// With the payload, if that is small.

@@ -34,6 +34,34 @@ pub struct Wait {
     pub unread: Vec<Position>,
 }
 
+/// What one rank's collectives have come to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Effort {
+    pub calls: u64,
+    pub messages: u64,
+    pub bytes: u64,
+    /// The same, but with a payload that many receivers share counted once.
+    pub logged: u64,
+}
+
+impl std::ops::AddAssign for Effort {
+    #[inline]
+    fn add_assign(&mut self, other: Effort) {
+        self.calls = self.calls.wrapping_add(other.calls);
+        self.messages = self.messages.wrapping_add(other.messages);
+        self.bytes = self.bytes.wrapping_add(other.bytes);
+        self.logged = self.logged.wrapping_add(other.logged);
+    }
+}
+
+/// The finished calls of one strategy on one rank.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub operation: String,
+    pub strategy: String,
+    pub effort: Effort,
+}
+
 /// A rank in one collective took a message that a peer had sent in another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mismatch {

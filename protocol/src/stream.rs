@@ -164,6 +164,20 @@ pub trait StreamWriter {
     /// Lets `fill` write the body, then publishes the record.
     fn append(&mut self, word: Word, fill: impl FnOnce(&mut [u8]));
 
+    /// Appends the same records to several streams of one rank, which may then share their memory.
+    /// `fill` gets a record's index and body. `published` follows each batch that all the streams have.
+    fn append_to_all(
+        writers: &mut [&mut Self],
+        words: impl Iterator<Item = Word>,
+        mut fill: impl FnMut(usize, &mut [u8]),
+        mut published: impl FnMut(),
+    ) {
+        for (index, word) in words.enumerate() {
+            writers.iter_mut().for_each(|writer| writer.append(word, |body| fill(index, body)));
+            published();
+        }
+    }
+
     /// Replaces the last record, which has no body, and which this writer appended.
     /// False if the stream was cut since, so that the record must stay as it is.
     fn amend(&mut self, word: Word) -> bool;

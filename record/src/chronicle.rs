@@ -255,6 +255,10 @@ impl Chronicle {
         let mut is_stuck = true;
         for state in desk.host.ranks().map(|rank| observe(&desk.host, rank)) {
             is_stuck &= state.wait.is_some();
+            let (rank, usage) = (state.rank, desk.host.notebook(state.rank).usage());
+            if !usage.is_empty() {
+                desk.add(Event::Strategies { rank, usage });
+            }
             desk.add(Event::Left(Box::new(state)));
         }
         desk.add(Event::Log(desk.log_size()));

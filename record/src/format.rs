@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use undying_log::archive::Run;
 use undying_log::sealed::{self, Kind};
+use undying_protocol::notes::Usage;
 use undying_protocol::{Incarnation, Rank};
 
 use crate::RankState;
@@ -175,6 +176,11 @@ pub enum Event {
     Left(Box<RankState>),
     Ended {
         code: u8,
+    },
+    /// What each strategy had done on a rank when the job ended.
+    Strategies {
+        rank: Rank,
+        usage: Vec<Usage>,
     },
 }
 

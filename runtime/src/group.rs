@@ -5,6 +5,8 @@ use std::rc::Rc;
 
 use undying_protocol::Rank;
 
+use crate::{Result, ensure};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Likeness {
     Identical,
@@ -77,6 +79,21 @@ impl Group {
     /// The members at `places`, which must be distinct.
     pub fn select(&self, places: impl IntoIterator<Item = usize>) -> Group {
         places.into_iter().map(|place| self.members()[place]).collect()
+    }
+
+    /// The same, for places that a program has listed.
+    pub(crate) fn subset(&self, places: &[usize]) -> Result<Group> {
+        let mut listed = vec![false; self.size()];
+        for &place in places {
+            let last = self.size() - 1;
+            ensure!(place <= last, Rank, "rank {place} is listed, but the ranks are 0 to {last}");
+            ensure!(
+                !std::mem::replace(&mut listed[place], true),
+                Rank,
+                "rank {place} is listed twice"
+            );
+        }
+        Ok(self.select(places.iter().copied()))
     }
 
     pub fn union(&self, other: &Group) -> Group {

@@ -1,7 +1,7 @@
 //! Point-to-point messages on a communicator.
 
 use undying_protocol::endpoint::{Completion, Ticket};
-use undying_protocol::label::{Call, Label, Labelled};
+use undying_protocol::label::{Label, Labelled};
 use undying_protocol::matching::PendingId;
 use undying_protocol::{Class, Context, Envelope, Pattern, Tag};
 
@@ -47,7 +47,7 @@ impl Route {
     /// Completes at once: the log holds the message.
     #[inline]
     pub fn send(self, guard: &mut Guard, data: &Data) {
-        send(&mut guard.endpoint, self.0, data, None);
+        send(&mut guard.endpoint, self.0, data);
     }
 
     #[inline(always)]
@@ -71,7 +71,7 @@ impl Route {
     }
 
     pub(crate) fn start_synchronous(self, guard: &mut Guard, data: &Data) -> Ticket {
-        guard.endpoint.send_synchronous(self.0, &Labelled(data, label(data, None)))
+        guard.endpoint.send_synchronous(self.0, &Labelled(data, label(data)))
     }
 }
 
@@ -169,13 +169,13 @@ pub fn truncation(size: usize, capacity: usize) -> Result {
 }
 
 #[inline]
-fn label(data: &Data, call: Option<Call>) -> Label {
-    Label::new(data.datatype().element(), call)
+fn label(data: &Data) -> Label {
+    Label::new(data.datatype().element(), None)
 }
 
 #[inline]
-pub(crate) fn send(endpoint: &mut Endpoint, envelope: Envelope, data: &Data, call: Option<Call>) {
-    let label = label(data, call);
+fn send(endpoint: &mut Endpoint, envelope: Envelope, data: &Data) {
+    let label = label(data);
     match data.run().filter(|_| data.bytes() > 0) {
         Some(start) => {
             // SAFETY: a `Data` describes readable memory.

@@ -3,11 +3,13 @@
 
 use fastrand::Rng;
 use undying_collectives::channel::Shape;
+use undying_protocol::endpoint::SHARED_BYTES;
 use undying_protocol::message::FLIT_BYTES;
 use undying_protocol::{Class, Context, Envelope, Rank, Tag};
 
 use crate::channels::{self, plan::Act};
 use crate::collective::{Kind, Operation};
+use crate::oracle::mix;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Message {
@@ -81,7 +83,11 @@ impl Plan {
             }
             let draw_operation = |plan: &mut Plan, random: &mut Rng| {
                 let kind = Kind::ALL[random.usize(..Kind::ALL.len())];
-                let words = if ranks <= 3 { size(random) / 8 } else { 2 };
+                let words = match kind {
+                    Kind::Bcast if ranks == 3 && random.u32(..200) < large => SHARED_BYTES / 8,
+                    _ if ranks <= 3 => size(random) / 8,
+                    _ => 2,
+                };
                 plan.add_operation(kind, random.usize(..ranks as usize), words)
             };
             for _ in 0..2 {
@@ -127,7 +133,11 @@ impl Plan {
     }
 
     fn add_operation(&mut self, kind: Kind, root: usize, words: usize) -> Operation {
-        let operation = Operation { index: self.operations.len(), kind, root, words };
+        let index = self.operations.len();
+        // A plan without a seed uses each operation's first strategy.
+        let strategy =
+            if self.seed == 0 { 0 } else { (mix(self.seed, index as u64) % 60) as usize };
+        let operation = Operation { index, kind, root, words, strategy };
         self.operations.push(operation);
         operation
     }

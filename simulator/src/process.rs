@@ -249,7 +249,9 @@ impl Process {
         let Program { rank, digest: seed, .. } = self.program;
         self.see(Event::Contributes { operation: operation.index, seed }, history);
         let team = Team { rank: rank.index(), size: self.endpoint.ranks() as usize, remote: None };
-        let mut execution = Box::new(Execution::new(operation, class, team, seed));
+        let plan = &self.program.plan;
+        let homes: Vec<_> = (0..plan.ranks).map(|rank| rank / plan.ranks_per_host).collect();
+        let mut execution = Box::new(Execution::new(operation, class, team, &homes, seed));
         execution.advance(&mut self.endpoint);
         self.add(Request::Collective { due }, Handle::Collective(execution))
     }

@@ -1,12 +1,21 @@
 //! Cost: ⌈log₂ p⌉·α + (p − 1)·n·β
 //!
+//! Traffic: p·(p − 1)·n bytes
+//!
 //! Each rank holds a run of blocks that starts at its own, and doubles it every round. Blocks go
 //! straight to their final places, so a run that wraps around travels as two messages.
 
 use super::doublings;
-use crate::{Area, Schedule, Span, Team};
+use crate::{Area, Op, Request, Schedule, Span, Strategy};
 
-pub(crate) fn plan(schedule: &mut Schedule, Team { rank, size, .. }: Team) {
+pub(super) const STRATEGY: Strategy = Strategy {
+    op: Op::Allgather,
+    name: "bruck",
+    summary: "each rank doubles what it holds: few messages",
+    plan,
+};
+
+fn plan(schedule: &mut Schedule, &Request { rank, size, .. }: &Request) {
     schedule.copy(Area::Input.item(0), Area::Output.item(rank));
     for held in doublings(size) {
         let blocks = held.min(size - held);

@@ -1,40 +1,46 @@
 //! Cost: ⌊log₂ p⌋·(α + n·β + n·γ), plus 2·(α + n·β) + n·γ unless p is a power of two
 //!
+//! Traffic: q·log₂ q + 2·(p − q) messages of n bytes, where q = 2^⌊log₂ p⌋
+//!
 //! Partners swap partial results and both compute `lower ∘ higher`, so every rank ends with the same
 //! bits and rank order is kept. The first ranks pair up beforehand to leave a power of two.
 
 use super::doublings;
-use crate::partial::Partial;
-use crate::{Area, Schedule, Team};
+use crate::partial::{Partial, Seats};
+use crate::{Area, Op, Request, Schedule, Side, Span, Strategy};
 
-pub(crate) fn plan(schedule: &mut Schedule, Team { rank, size, .. }: Team, len: usize) {
-    let seats = 1 << size.ilog2();
-    let pairs = size - seats;
-    let paired = rank < 2 * pairs;
-    let result = Area::Output.span(0, len);
-    let mut partial = Partial::new(len, Area::Output);
+pub(super) const STRATEGY: Strategy = Strategy {
+    op: Op::Allreduce,
+    name: "recursive-doubling",
+    summary: "partners swap whole vectors: few steps, for small ones",
+    plan: |schedule, &Request { rank, size, len, .. }| {
+        among(schedule, rank, size, |place| place, Area::Input.span(0, len))
+    },
+};
 
-    if paired && rank.is_multiple_of(2) {
-        schedule.send(rank + 1, partial.value);
-        schedule.receive(rank + 1, result);
-        return;
+/// Reduces `value` into `Output`, among `size` places of which this rank has `place`.
+pub(super) fn among(
+    schedule: &mut Schedule,
+    place: usize,
+    size: usize,
+    rank_at: impl Fn(usize) -> usize,
+    value: Span,
+) {
+    let (seats, result) = (Seats::new(size), value.within(Area::Output));
+    let seat = seats.of(place);
+    if seats.holder(seat) != place {
+        schedule.send(rank_at(place + 1), value);
+        return schedule.receive(rank_at(place + 1), result);
     }
-    if paired {
-        partial.prepend(schedule, rank - 1);
-    }
-    let seat = if paired { rank / 2 } else { rank - pairs };
-    for distance in doublings(seats) {
-        let other = seat ^ distance;
-        let peer = if other < pairs { 2 * other + 1 } else { other + pairs };
+    let guest = seats.guest(seat).map(&rank_at);
+    let merges = doublings(seats.count).count() + guest.iter().count();
+    let mut partial = Partial::new(value, Area::Output, merges);
+    guest.inspect(|&guest| partial.merge(schedule, guest, Side::Left));
+    for other in doublings(seats.count).map(|distance| seat ^ distance) {
+        let peer = rank_at(seats.holder(other));
         schedule.send(peer, partial.value);
-        if other < seat {
-            partial.prepend(schedule, peer);
-        } else {
-            partial.append(schedule, peer);
-        }
+        partial.merge(schedule, peer, if other < seat { Side::Left } else { Side::Right });
     }
-    if paired {
-        schedule.send(rank - 1, partial.value);
-    }
+    guest.inspect(|&guest| schedule.send(guest, partial.value));
     schedule.copy(partial.value, result);
 }

@@ -1,18 +1,30 @@
 //! Cost: ⌈log₂ p⌉·(α + n·β)
 //!
-//! Counting from the root, a rank's parent is its number without its lowest set bit.
+//! Traffic: p − 1 messages of n bytes
+//!
+//! Every rank that has the data passes it on, to the largest part of the tree first.
 
-use super::doublings;
-use crate::{Area, Schedule, Team};
+use super::binomial;
+use crate::{Area, Op, Request, Schedule, Span, Strategy};
 
-pub(crate) fn plan(schedule: &mut Schedule, Team { rank, size, .. }: Team, root: usize) {
-    let data = Area::Output.item(0);
-    let place = (rank + size - root) % size;
-    let subtree = if place == 0 { size } else { 1 << place.trailing_zeros() };
-    if place != 0 {
-        schedule.receive((rank + size - subtree) % size, data);
-    }
-    for distance in doublings(subtree.min(size - place)).rev() {
-        schedule.send((rank + distance) % size, data);
-    }
+pub(super) const STRATEGY: Strategy = Strategy {
+    op: Op::Bcast,
+    name: "binomial",
+    summary: "a tree in which every holder passes the data on: for small messages",
+    plan: |schedule, &Request { rank, size, root, len, .. }| {
+        among(schedule, (rank, root), size, |place| place, Area::Output.span(0, len))
+    },
+};
+
+/// A broadcast among `size` places, of which this rank has `own`.
+pub(super) fn among(
+    schedule: &mut Schedule,
+    (own, root): (usize, usize),
+    size: usize,
+    rank_at: impl Fn(usize) -> usize,
+    data: Span,
+) {
+    let (parent, children) = binomial((own + size - root) % size, size);
+    parent.inspect(|parent| schedule.receive(rank_at((parent + root) % size), data));
+    children.rev().for_each(|child| schedule.send(rank_at((child + root) % size), data));
 }

@@ -3,8 +3,8 @@
 //! A rank collects every contribution to its result, then folds them in rank order. No combine
 //! precedes a message, and the peers may be a remote team.
 
-use super::direct::send_to_all;
-use crate::{Area, Root, Schedule, Span, Team};
+use super::direct::others;
+use crate::{Area, Root, Schedule, Side, Span, Team};
 
 pub(crate) fn reduce(schedule: &mut Schedule, team: Team, root: Root, len: usize) {
     let input = Area::Input.span(0, len);
@@ -17,17 +17,18 @@ pub(crate) fn reduce(schedule: &mut Schedule, team: Team, root: Root, len: usize
 
 pub(crate) fn allreduce(schedule: &mut Schedule, team: Team, len: usize) {
     let input = Area::Input.span(0, len);
-    send_to_all(schedule, team, |_| input);
+    schedule.multicast(others(team), input);
     fold(schedule, team, team.peers(), input, 0, len);
 }
 
-pub(crate) fn reduce_scatter(schedule: &mut Schedule, team: Team, lens: &[usize]) {
+/// If `eager`, it combines each message as it comes, in the same order.
+pub(crate) fn reduce_scatter(schedule: &mut Schedule, team: Team, lens: &[usize], eager: bool) {
     let start = lens[..team.rank].iter().sum();
     let len = lens[team.rank];
     if team.remote.is_some() {
         // Only the other team knows how it divides the vector.
         let whole = Area::Input.span(0, lens.iter().sum());
-        send_to_all(schedule, team, |_| whole);
+        schedule.multicast(others(team), whole);
         return fold(schedule, team, team.peers(), whole, start, len);
     }
     let mut next = 0;
@@ -37,7 +38,33 @@ pub(crate) fn reduce_scatter(schedule: &mut Schedule, team: Team, lens: &[usize]
         }
         next += share;
     }
-    fold(schedule, team, team.size, Area::Input.span(start, len), 0, len);
+    match eager {
+        true => accumulate(schedule, team, Area::Input.span(start, len)),
+        false => fold(schedule, team, team.size, Area::Input.span(start, len), 0, len),
+    }
+}
+
+/// The last home of the value is `Output`, which in place may overlap `own`.
+fn accumulate(schedule: &mut Schedule, Team { rank, size, .. }: Team, own: Span) {
+    let home = |peer: usize| match peer + 1 == size {
+        true => Area::Output.span(0, own.len),
+        false => Area::Scratch(peer % 2).span(0, own.len),
+    };
+    let mut value = own;
+    for peer in 0..size {
+        match peer {
+            0 if rank < 2 && size > 1 => continue,
+            0 if rank == 0 => schedule.copy(own, home(0)),
+            0 => schedule.receive(0, home(0)),
+            1 if rank == 1 => schedule.merge(0, Side::Left, own, home(1)),
+            _ if peer == rank => {
+                schedule.copy(own, home(peer));
+                schedule.combine(value, home(peer));
+            }
+            _ => schedule.merge(peer, Side::Right, value, home(peer)),
+        }
+        value = home(peer);
+    }
 }
 
 /// This rank's result covers the ranks below `end`.

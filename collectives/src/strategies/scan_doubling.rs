@@ -3,12 +3,11 @@
 //! After round k a rank's value covers the 2^(k+1) ranks that end with it.
 
 use super::doublings;
-use crate::{Area, Schedule, Span, Team};
+use crate::partial::Partial;
+use crate::{Area, Schedule, Side, Span, Team};
 
 pub(crate) fn inclusive(schedule: &mut Schedule, team: Team, len: usize) {
-    let value = Area::Output.span(0, len);
-    schedule.copy(Area::Input.span(0, len), value);
-    accumulate(schedule, team, 0, value);
+    accumulate(schedule, team, 0, Area::Input.span(0, len));
 }
 
 /// Shifts every contribution up by one rank, then scans all ranks but the first.
@@ -24,14 +23,14 @@ pub(crate) fn exclusive(schedule: &mut Schedule, team: Team, len: usize) {
 }
 
 fn accumulate(schedule: &mut Schedule, Team { rank, size, .. }: Team, first: usize, value: Span) {
-    let earlier = Area::Scratch(0).span(0, value.len);
+    let mut partial = Partial::new(value, Area::Output, doublings(rank + 1 - first).count());
     for distance in doublings(size) {
         if rank + distance < size {
-            schedule.send(rank + distance, value);
+            schedule.send(rank + distance, partial.value);
         }
         if rank >= first + distance {
-            schedule.receive(rank - distance, earlier);
-            schedule.combine(earlier, value);
+            partial.merge(schedule, rank - distance, Side::Left);
         }
     }
+    schedule.copy(partial.value, value.within(Area::Output));
 }

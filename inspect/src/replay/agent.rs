@@ -96,7 +96,7 @@ impl Agent {
             spill: spill.as_raw_fd(),
         };
         held.extend([lifeline.into(), spill.into()]);
-        let settings = Settings {
+        let mut settings = Settings {
             ranks: record.manifest.ranks,
             solo: true,
             // Nobody reads what the rank sends, and a debugger may well change it.
@@ -108,6 +108,7 @@ impl Agent {
             log_disk: u64::MAX,
             ..Settings::default()
         };
+        undying_launcher::strategies::recall(&mut settings)?;
         let (mut host, memory) = Host::create(settings, descriptors)?;
         host.on_loss = Host::give_up;
         let streams = [-1, outputs[0].as_raw_fd(), outputs[1].as_raw_fd()];

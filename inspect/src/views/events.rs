@@ -78,7 +78,7 @@ fn describe(Entry { time, event }: Entry, trimmed: &mut u64) -> Option<Line> {
         }
         Event::Notice(text) => (None, "notice", text, json!({})),
         Event::Stopped { culprit, reason } => (culprit, "stop", reason, json!({})),
-        Event::Left(_) => return None,
+        Event::Left(_) | Event::Strategies { .. } => return None,
         Event::Ended { code } => {
             (None, "end", format!("exit code {code}"), json!({ "code": code }))
         }

@@ -91,6 +91,12 @@ impl<'r> Summary<'r> {
         });
         let collectives =
             self.calls().filter_map(|(call, count)| Some((call?.name().into(), json!(count))));
+        let strategies = history.strategies.iter().map(|((operation, strategy), effort)| {
+            json!({
+                "operation": operation, "strategy": strategy, "calls": effort.calls,
+                "messages": effort.messages, "bytes": effort.bytes, "logged_bytes": effort.logged,
+            })
+        });
         let [snapshots, checkpoints] = self.all_taken();
         json!({
             "command": text::lossy(&manifest.command),
@@ -109,6 +115,7 @@ impl<'r> Summary<'r> {
                 "point_to_point": self.tallies.by_call.of(None),
                 "collectives": Value::Object(collectives.collect()),
             },
+            "strategies": strategies.collect::<Vec<_>>(),
             "snapshots": snapshots,
             "checkpoints": checkpoints,
             "committed_lines": self.lines,
@@ -168,6 +175,15 @@ impl<'r> Summary<'r> {
                 [name.into(), count.messages.to_string(), size(count.bytes)]
             });
             text::table(out, ["TRAFFIC", ">MESSAGES", ">BYTES"], rows)?;
+        }
+        if !self.history.strategies.is_empty() {
+            writeln!(out)?;
+            let rows = self.history.strategies.iter().map(|((operation, strategy), effort)| {
+                let [calls, messages] = [effort.calls, effort.messages].map(|it| it.to_string());
+                let name = format!("{operation}={strategy}");
+                [name, calls, messages, size(effort.bytes), size(effort.logged)]
+            });
+            text::table(out, ["STRATEGY", ">CALLS", ">MESSAGES", ">BYTES", ">LOGGED"], rows)?;
         }
         writeln!(out)?;
         let rows = self.ranks().map(|(rank, Member { sent, incoming, failures })| {

@@ -21,5 +21,6 @@ mod rounds;
 mod snapshots;
 mod standard;
 mod storm;
+mod strategies;
 mod usage;
 mod wrappers;

@@ -49,7 +49,7 @@ fn point_to_point() {
 #[test]
 fn reductions() {
     conforms("reductions.c");
-    survives("reductions.c", &[20, 290, 150]);
+    survives("reductions.c", &[20, 140, 100]);
 }
 
 #[test]

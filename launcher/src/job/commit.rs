@@ -121,6 +121,7 @@ impl Commit {
             {
                 File::open(path)?.sync_all()?;
             }
+            crate::strategies::sync(&store.0)?;
             undying_undo::sync(&store.0)
         })?;
         fail_point::reach("line-committed");

@@ -112,6 +112,7 @@ fn settings(spec: &JobSpec, secret: [u8; 32], job_dir: &JobDir, scratch: PathBuf
         several_hosts: false,
         ports: None,
         home_of_rank: vec![0; spec.ranks as usize],
+        strategies: Vec::new(),
         job_dir: job_dir.path.clone(),
         scratch,
     }
@@ -188,6 +189,7 @@ impl Job {
         let mut secret = [0; 32];
         rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())
             .during("make the job's secret")?;
+        let is_old = resumed.is_some();
         let job_dir = match resumed {
             Some(job_dir) => job_dir,
             None => {
@@ -209,8 +211,9 @@ impl Job {
             lifeline: lifeline.as_raw_fd(),
             spill: spill.as_raw_fd(),
         };
-        let (mut host, memory) =
-            Host::create(settings(&spec, secret, &job_dir, scratch), descriptors)?;
+        let mut settings = settings(&spec, secret, &job_dir, scratch);
+        crate::strategies::settle(&spec.strategies, is_old, &mut settings)?;
+        let (mut host, memory) = Host::create(settings, descriptors)?;
 
         host.on_loss = Host::give_up;
         let host = Arc::new(host);

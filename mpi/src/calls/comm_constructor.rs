@@ -20,7 +20,9 @@ fn give_with(
     out: Pointer<i32>,
 ) -> Result {
     let Some(new) = new else { return out.give(MPI_COMM_NULL) };
+    let strategies = communicator::choose_strategies(call, &new, hints)?;
     let mut entry = CommEntry::new(new, errhandler::retain(call, errhandler));
+    entry.hints.adopt(strategies);
     entry.hints.adopt_assertions(hints);
     out.give(call.communicators.insert(entry))
 }
@@ -85,6 +87,19 @@ pub fn comm_create(call: &mut Call, comm: Handle, group: Handle, out: Pointer<i3
     give_child(call, comm, child, out)
 }
 
+pub fn section(
+    call: &mut Call,
+    comm: Handle,
+    members: &[usize],
+    tag: i32,
+    hints: Handle,
+    out: Pointer<i32>,
+) -> Result {
+    let (hints, parent) = (info::optional(call, hints)?, call.communicators.get(comm)?);
+    let section = parent.communicator.section(members, arguments::tag(tag, "tag")?)?;
+    give_with(call, section, parent.errhandler, &hints, out)
+}
+
 pub fn comm_create_group(
     call: &mut Call,
     comm: Handle,
@@ -97,11 +112,6 @@ pub fn comm_create_group(
     give_child(call, comm, child, out)
 }
 
-fn split(call: &mut Call, comm: Handle, color: Option<u64>, key: i32, out: Pointer<i32>) -> Result {
-    let child = call.communicator(comm)?.clone().split(&mut call.guard, color, key.into())?;
-    give_child(call, comm, child, out)
-}
-
 pub fn comm_split(
     call: &mut Call,
     comm: Handle,
@@ -110,7 +120,9 @@ pub fn comm_split(
     out: Pointer<i32>,
 ) -> Result {
     let color = (color != MPI_UNDEFINED).then(|| arguments::natural(color, "color")).transpose()?;
-    split(call, comm, color.map(|color| color as u64), key, out)
+    let parent = call.communicator(comm)?.clone();
+    let child = parent.split(&mut call.guard, color.map(|color| color as u64), key.into())?;
+    give_child(call, comm, child, out)
 }
 
 /// The host is the only hardware resource that Undying knows of.
@@ -145,7 +157,8 @@ pub fn comm_split_type(
             ));
         }
     };
-    split(call, comm, color, key, out)
+    let child = call.communicator(comm)?.clone().split(&mut call.guard, color, key.into())?;
+    give_with(call, child, call.communicators.get(comm)?.errhandler, &hints, out)
 }
 
 fn from_groups(

@@ -1,8 +1,10 @@
 //! Inspecting and freeing communicators.
 
-use undying_runtime::{Group, Likeness, Result, error};
+use undying_runtime::collective::Op;
+use undying_runtime::{Communicator, Group, Likeness, Result, error};
 
 use super::attribute::{self, Host};
+use super::info::Info;
 use super::{errhandler, group, info};
 use crate::abi::*;
 use crate::arguments::{Handle, Pointer, Text};
@@ -75,8 +77,29 @@ pub fn comm_get_info(call: &mut Call, comm: Handle, out: Pointer<i32>) -> Result
 
 pub fn comm_set_info(call: &mut Call, comm: Handle, hints: Handle) -> Result {
     let hints = info::optional(call, hints)?;
-    call.communicators.get_mut(comm)?.hints.adopt_assertions(&hints);
+    let communicator = call.communicator(comm)?.clone();
+    let strategies = choose_strategies(call, &communicator, &hints)?;
+    let entry = call.communicators.get_mut(comm)?;
+    entry.hints.adopt_assertions(&hints);
+    entry.hints.adopt(strategies);
     Ok(())
+}
+
+/// Acts on the keys `undying_strategy_OP`, and returns them.
+pub(super) fn choose_strategies(
+    call: &mut Call,
+    communicator: &Communicator,
+    hints: &Info,
+) -> Result<Info> {
+    let mut chosen = Info::default();
+    for op in Op::ALL {
+        let key = format!("undying_strategy_{op}");
+        if let Some(name) = hints.get(key.as_bytes()) {
+            communicator.set_strategy(&mut call.guard, op, String::from_utf8_lossy(name).trim())?;
+            chosen.set(key, name);
+        }
+    }
+    Ok(chosen)
 }
 
 /// No job is ever spawned by another.

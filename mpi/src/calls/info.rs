@@ -23,11 +23,15 @@ impl Info {
         }
     }
 
-    /// A communicator reports the standard's assertions back, and ignores every other hint.
+    /// A communicator reports the standard's assertions back.
     pub(super) fn adopt_assertions(&mut self, hints: &Info) {
         for (key, value) in hints.0.iter().filter(|(key, _)| key.starts_with(b"mpi_assert_")) {
             self.set(&key[..], &value[..]);
         }
+    }
+
+    pub(super) fn adopt(&mut self, hints: Info) {
+        hints.0.into_iter().for_each(|(key, value)| self.set(key, value));
     }
 
     pub(super) fn with_memory_kinds(mut self) -> Info {

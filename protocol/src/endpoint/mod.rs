@@ -4,6 +4,7 @@
 mod decision;
 mod intake;
 mod jump;
+mod multicast;
 mod receive;
 mod regenerate;
 mod send;
@@ -15,6 +16,7 @@ use slab::Slab;
 pub use self::decision::{Decision, Want};
 pub use self::intake::{Intake, Taken};
 pub use self::jump::{PeerPlace, Place};
+pub use self::multicast::SHARED_BYTES;
 pub use self::receive::{Completion, Direct, Ticket};
 use self::receive::{Inbound, Receive};
 use self::send::Outbound;

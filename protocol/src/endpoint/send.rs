@@ -74,44 +74,57 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         synchronous: bool,
         payload: &(impl Payload + ?Sized),
     ) -> Sequence {
-        let lane = envelope.lane();
-        let outbound = &mut self.outbound[envelope.peer.index()];
-        let sequence = match lane {
-            Lane::Program => take_next(&mut outbound.next),
+        let header = self.next_header(envelope, synchronous, payload);
+        if self.outbound[envelope.peer.index()].is_regenerating() {
+            self.regenerate(&header, payload);
+        } else {
+            self.check_is_new(&header);
+            self.append(&header, payload);
+        }
+        self.count_sent(envelope);
+        header.sequence
+    }
+
+    #[inline(always)]
+    pub(super) fn next_header(
+        &mut self,
+        envelope: Envelope,
+        synchronous: bool,
+        payload: &(impl Payload + ?Sized),
+    ) -> Header {
+        let sequence = match envelope.lane() {
+            Lane::Program => take_next(&mut self.outbound[envelope.peer.index()].next),
             Lane::Background(context, tag) => {
                 let lanes = self.background.entry((context, tag)).or_default();
                 take_next(lanes.entry(envelope.peer).or_default())
             }
             Lane::Receipt(_) => Sequence(0),
         };
-        let header = Header {
-            envelope,
-            sequence,
-            synchronous,
-            size: payload.size(),
-            label: payload.label(),
-        };
-        if outbound.is_regenerating() {
-            self.regenerate(&header, payload);
-        } else {
-            self.check_is_new(&header);
-            self.append(&header, payload);
-        }
-        if lane == Lane::Program {
-            self.sends += 1;
-            self.medium.sent(self.sends);
-        }
-        sequence
+        Header { envelope, sequence, synchronous, size: payload.size(), label: payload.label() }
     }
 
     #[inline(always)]
-    pub(super) fn append(&mut self, header: &Header, payload: &(impl Payload + ?Sized)) {
+    pub(super) fn count_sent(&mut self, envelope: Envelope) {
+        if envelope.lane() == Lane::Program {
+            self.sends += 1;
+            self.medium.sent(self.sends);
+        }
+    }
+
+    /// Publishes a message's first flit, and returns how much of the payload went with it.
+    #[inline(always)]
+    pub(super) fn begin(&mut self, header: &Header, payload: &(impl Payload + ?Sized)) -> usize {
         let peer = header.envelope.peer;
         if let Some(parcel) = self.medium.parcel_for(peer) {
             append_parcel(&mut self.outbound[peer.index()].writer, &parcel);
         }
         self.medium.sending(header);
-        let written = header.append(&mut self.outbound[peer.index()].writer, payload);
+        header.append(&mut self.outbound[peer.index()].writer, payload)
+    }
+
+    #[inline(always)]
+    pub(super) fn append(&mut self, header: &Header, payload: &(impl Payload + ?Sized)) {
+        let (peer, written) = (header.envelope.peer, self.begin(header, payload));
         if written == header.size {
             self.medium.published(peer);
         } else {

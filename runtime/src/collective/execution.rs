@@ -2,42 +2,40 @@
 
 use std::rc::Rc;
 
-use undying_collectives::{Area, Combining, SCRATCH_AREAS, Schedule, Span, Step};
-use undying_protocol::endpoint::{Completion, Ticket};
-use undying_protocol::label::{Call, Labelled};
-use undying_protocol::{Class, Envelope, Pattern, Rank, Tag};
+use undying_collectives::{Side, Span, Step};
+use undying_protocol::endpoint::{Completion, SHARED_BYTES, Ticket};
+use undying_protocol::label::Labelled;
+use undying_protocol::notes::Effort;
+use undying_protocol::{Class, Envelope, Pattern, Payload, Tag};
 
-use super::{Items, Task};
-use crate::point::{destination, nowhere, send, truncation};
-use crate::session::{Endpoint, Guard, Session};
-use crate::{Communicator, Data, Error, Objects, Operation, Result, error};
+use super::Task;
+use super::memory::{Areas, Memory, Workspace};
+use super::selection::Plan;
+use crate::operation::Merge;
+use crate::point::{nowhere, truncation};
+use crate::session::{Destination, Endpoint, Guard, Session};
+use crate::{Communicator, Error, Objects, Operation, Result};
 
-/// Touching fresh pages costs more than the reduction, so scratch memory is kept, up to this much.
-const KEPT_SCRATCH_BYTES: usize = 64 << 20;
 const KEPT_WORKSPACES: usize = 8;
 
-/// The allocations of a collective, reused from one call to the next.
-#[derive(Default)]
-pub(crate) struct Workspace {
-    schedule: Schedule,
-    /// Only the capacity is used. The element type gives the strictest alignment that C has.
-    memory: [Vec<u128>; SCRATCH_AREAS],
+pub(crate) struct Execution {
+    plan: Rc<Plan>,
+    next: usize,
+    run: Run,
+    /// What the scratch areas point into.
+    workspace: Option<Box<Workspace>>,
+    /// The receive posted for the next step, and the room that it has.
+    pending: Option<(Ticket, usize)>,
 }
 
-pub(crate) struct Execution {
+/// What the steps act on.
+struct Run {
     communicator: Rc<Communicator>,
     class: Class,
     tag: Tag,
-    call: Call,
-    root: Option<Rank>,
-    input: Items,
-    output: Items,
-    /// Points into the workspace's memory.
-    scratch: [Items; SCRATCH_AREAS],
+    areas: Areas,
     operation: Option<Operation>,
-    workspace: Box<Workspace>,
-    /// The receive posted for the current step.
-    pending: Option<Ticket>,
+    effort: Effort,
     /// The first failure. The schedule still runs to its end, so that no peer is left waiting.
     error: Option<Error>,
 }
@@ -46,198 +44,212 @@ impl Execution {
     /// With a `lane` it runs in the background, where the moment of each step depends on timing. The
     /// program could notice when its own operation is called, so then the schedule keeps every
     /// combine for the end, and they run in [`Execution::finish`].
-    #[inline]
+    #[inline(always)]
     pub fn new(objects: &mut Objects, task: Task, lane: Option<Tag>) -> Result<Execution> {
-        let Task { communicator, collective, input, output, operation } = task;
-        let combining = Combining {
-            commutative: operation.as_ref().is_some_and(Operation::is_commutative),
-            deferred: lane.is_some() && matches!(operation, Some(Operation::User(_))),
-        };
-        let mut workspace = objects.workspaces.pop().unwrap_or_default();
-        workspace.schedule.plan(communicator.team(), collective, combining);
-
-        let mut scratch = <[Items; SCRATCH_AREAS]>::default();
-        for (area, count) in workspace.schedule.scratch_items().into_iter().enumerate() {
-            if let (Some(_), Items::Uniform { whole, .. }) = (&operation, &input) {
-                scratch[area] =
-                    Items::elements(reserve(&mut workspace.memory[area], count, whole)?);
-            }
+        let (plan, grain) = objects.strategies.plan(&task, lane.is_some())?;
+        let Task { communicator, input, output, operation, .. } = task;
+        let mut areas = Areas::new(input, output, grain);
+        let (scratch, mut workspace) = (plan.schedule.scratch_items(), None);
+        if scratch.iter().any(|&items| items > 0) {
+            let workspace = workspace.insert(objects.workspaces.pop().unwrap_or_default());
+            areas.add_scratch(workspace, scratch)?;
         }
-        let (call, root) = super::name(collective, communicator);
-        Ok(Execution {
-            call,
-            root,
+        let run = Run {
             communicator: communicator.clone(),
             class: if lane.is_some() { Class::Background } else { Class::Collective },
             tag: lane.unwrap_or_default(),
-            input,
-            output,
-            scratch,
+            areas,
             operation,
-            workspace,
-            pending: None,
+            effort: Effort::default(),
             error: None,
-        })
+        };
+        Ok(Execution { plan, next: 0, run, workspace, pending: None })
     }
 
-    #[inline]
-    pub fn recycle(mut self, Session { endpoint, objects, .. }: &mut Session) {
-        if self.class == Class::Background {
-            endpoint.close_lanes(self.communicator.context(), self.tag);
+    #[inline(always)]
+    pub fn recycle(&mut self, Session { endpoint, objects, .. }: &mut Session) {
+        if self.run.class == Class::Background {
+            endpoint.close_lanes(self.run.communicator.context(), self.run.tag);
         }
-        for memory in &mut self.workspace.memory {
-            if memory.capacity() * size_of::<u128>() > KEPT_SCRATCH_BYTES {
-                *memory = Vec::new();
-            }
-        }
-        if objects.workspaces.len() < KEPT_WORKSPACES {
-            objects.workspaces.push(self.workspace);
+        if let Some(mut workspace) = self.workspace.take()
+            && objects.workspaces.len() < KEPT_WORKSPACES
+        {
+            workspace.shrink();
+            objects.workspaces.push(workspace);
         }
     }
 
     /// Takes the remaining steps, waiting where it must, and leaves the schedule ready to run again.
     pub fn finish(&mut self, guard: &mut Guard) -> Result {
+        let (plan, run) = (&*self.plan, &mut self.run);
         guard.before_blocking();
-        guard.note_collective(self.call, self.root);
-        while let Some(step) = self.workspace.schedule.current() {
-            match (step, &self.operation) {
-                (Step::Receive { peer, .. } | Step::Await { peer }, _) => {
-                    if let Some(into) = self.incoming(step) {
-                        let Completion { size, source, label, .. } = guard.receive(
-                            self.pattern(peer),
-                            into.as_ref().map_or_else(nowhere, destination),
-                        );
-                        if !label.is_of(self.call) {
-                            guard.note_mismatch(self.call, source, label);
-                        }
-                        self.note(truncation(size, into.map_or(0, |into| into.bytes())));
-                    }
+        guard.note_collective(plan.call, plan.root);
+        for step in &plan.schedule.steps()[std::mem::take(&mut self.next)..] {
+            let mut merge;
+            let (peer, (into, room)) = match step {
+                &Step::Await { peer } => (peer, (nowhere(), 0)),
+                Step::Receive { peer, into } => match run.areas.memory(into) {
+                    into if into.bytes() == 0 => continue,
+                    into => (*peer, with_room(into)),
+                },
+                Step::Merge { peer, side, ours, into } => {
+                    let Some(operands) = run.merge(*side, ours, into) else { continue };
+                    merge = operands;
+                    // SAFETY: the receive is over before `merge` is touched again.
+                    (*peer, (unsafe { Destination::lent(&raw mut merge) }, merge.bytes))
                 }
-                (Step::Combine { left, right }, Some(Operation::User(user))) => {
-                    user.combine(guard, &self.resolve(left), &self.resolve(right));
+                Step::Combine { left, right } => {
+                    let operation = run.operation.as_ref().expect("a reduction has one");
+                    operation.combine(guard, &run.areas.data(left), &run.areas.data(right));
+                    continue;
                 }
-                _ => self.take_immediate(step, &mut guard.endpoint),
+                _ => {
+                    run.take_immediate(plan, step, &mut guard.endpoint);
+                    continue;
+                }
+            };
+            let Completion { size, source, label, .. } = guard.receive(run.pattern(peer), into);
+            if !label.is_of(plan.call) {
+                guard.note_mismatch(plan.call, source, label);
             }
-            self.workspace.schedule.advance();
+            run.note(truncation(size, room));
         }
-        self.workspace.schedule.rewind();
-        self.error.take().map_or(Ok(()), Err)
+        guard.objects.strategies.count(plan, std::mem::take(&mut run.effort));
+        run.error.take().map_or(Ok(()), Err)
     }
 
     /// Takes every step that needs no waiting and none of the program's code. Says if there was one.
     pub fn advance(&mut self, endpoint: &mut Endpoint) -> bool {
-        let mut progressed = false;
-        while let Some(step) = self.workspace.schedule.current().filter(|_| !self.is_ready()) {
-            match step {
-                Step::Receive { peer, .. } | Step::Await { peer } => {
-                    if let Some(into) = self.incoming(step) {
-                        let pattern = self.pattern(peer);
-                        let post = || {
-                            endpoint.post(pattern, into.as_ref().map_or_else(nowhere, destination))
-                        };
-                        let ticket = self.pending.take().unwrap_or_else(post);
-                        if !endpoint.is_done(ticket) {
-                            self.pending = Some(ticket);
-                            break;
-                        }
-                        self.note(truncation(
-                            endpoint.take(ticket).size,
-                            into.map_or(0, |into| into.bytes()),
-                        ));
-                    }
+        let first = self.next;
+        while !self.is_ready() {
+            let (run, step) = (&mut self.run, &self.plan.schedule.steps()[self.next]);
+            if let Step::Receive { peer, .. } | Step::Merge { peer, .. } | Step::Await { peer } =
+                step
+            {
+                let post = |(into, room)| (endpoint.post(run.pattern(*peer), into), room);
+                self.pending = self.pending.or_else(|| run.incoming(step).map(post));
+                match self.pending.take_if(|(ticket, _)| endpoint.is_done(*ticket)) {
+                    Some((ticket, room)) => run.note(truncation(endpoint.take(ticket).size, room)),
+                    None if self.pending.is_some() => break,
+                    None => {}
                 }
-                _ => self.take_immediate(step, endpoint),
+            } else {
+                run.take_immediate(&self.plan, step, endpoint);
             }
-            self.workspace.schedule.advance();
-            progressed = true;
+            self.next += 1;
         }
-        progressed
+        self.next > first
     }
 
     /// Whether [`Execution::finish`] would need no message.
     pub fn is_ready(&self) -> bool {
         matches!(
-            (self.workspace.schedule.current(), &self.operation),
+            (self.plan.schedule.steps().get(self.next), &self.run.operation),
             (None, _) | (Some(Step::Combine { .. }), Some(Operation::User(_)))
         )
     }
+}
 
-    #[inline]
-    fn take_immediate(&mut self, step: Step, endpoint: &mut Endpoint) {
+#[inline(always)]
+fn with_room(into: Memory) -> (Destination, usize) {
+    let room = into.bytes();
+    (into.destination(), room)
+}
+
+impl Run {
+    #[inline(always)]
+    fn take_immediate(&mut self, plan: &Plan, step: &Step, endpoint: &mut Endpoint) {
         match (step, &self.operation) {
             (Step::Send { peer, from }, _) => {
-                let from = self.resolve(from);
-                if from.bytes() > 0 {
-                    send(endpoint, self.envelope(peer), &from, Some(self.call));
-                }
+                self.send(endpoint, plan, std::slice::from_ref(peer), from)
             }
-            (Step::Signal { peer }, _) => {
-                endpoint.send(self.envelope(peer), &Labelled::signal(self.call))
+            (Step::Multicast { audience, from }, _) => {
+                self.send(endpoint, plan, plan.schedule.audience(*audience), from)
             }
-            (Step::Copy { from, into }, _) => {
-                self.note(self.resolve(into).copy_from(&self.resolve(from)))
+            (&Step::Signal { peer }, _) => {
+                endpoint.send(self.envelope(peer), &Labelled::signal(plan.call));
+                self.effort.messages += 1;
+            }
+            (Step::Copy { from, into }, _) => self.note(self.areas.copy(from, into)),
+            (Step::Clear { span }, _) => {
+                let memory = self.areas.memory(span);
+                // SAFETY: the run is scratch memory of that size.
+                unsafe { memory.run().write_bytes(0, memory.bytes()) };
             }
             (Step::Combine { left, right }, Some(Operation::Builtin(builtin))) => {
-                builtin.combine(&self.resolve(left), &self.resolve(right));
+                builtin.combine(&self.areas.data(left), &self.areas.data(right));
             }
             _ => unreachable!("{step:?} cannot be taken at once"),
         }
     }
 
-    /// `None` if the sender skips this step's message; otherwise where its bytes go, if it has any.
-    #[inline]
-    fn incoming(&self, step: Step) -> Option<Option<Data>> {
-        let Step::Receive { into, .. } = step else { return Some(None) };
-        Some(self.resolve(into)).filter(|into| into.bytes() > 0).map(Some)
+    #[inline(always)]
+    fn send(&mut self, endpoint: &mut Endpoint, plan: &Plan, peers: &[usize], from: &Span) {
+        let memory = self.areas.memory(from);
+        let bytes @ 1.. = memory.bytes() else { return };
+        let label = self.areas.label(from, plan.call);
+        match memory {
+            Memory::Run { start, .. } => {
+                // SAFETY: a collective's memory is readable.
+                let run = unsafe { std::slice::from_raw_parts(start, bytes) };
+                self.deliver(endpoint, peers, &Labelled(run, label));
+            }
+            Memory::Scattered(window) => self.deliver(endpoint, peers, &Labelled(&window, label)),
+        }
+        let copies = if bytes >= SHARED_BYTES { 1 } else { peers.len() };
+        self.effort.messages += peers.len() as u64;
+        self.effort.bytes += (peers.len() * bytes) as u64;
+        self.effort.logged += (copies * bytes) as u64;
     }
 
     #[inline]
-    fn resolve(&self, span: Span) -> Data {
-        let items = match span.area {
-            Area::Input => &self.input,
-            Area::Output => &self.output,
-            Area::Scratch(index) => &self.scratch[index],
+    fn deliver(&self, endpoint: &mut Endpoint, peers: &[usize], payload: &impl Payload) {
+        let members = self.communicator.peers().members();
+        endpoint.multicast(self.envelope(0), peers.iter().map(|&peer| members[peer]), payload);
+    }
+
+    /// `None` if the sender skips the message.
+    #[inline(always)]
+    fn merge(&self, side: Side, ours: &Span, into: &Span) -> Option<Merge> {
+        let Some(Operation::Builtin(builtin)) = self.operation else {
+            unreachable!("only a predefined operation is merged")
         };
-        items.span(span.start, span.len)
+        let (ours, into) = (self.areas.memory(ours), self.areas.memory(into));
+        // SAFETY: a merge is planned only for two runs of plain elements, as long as each other,
+        // which stay valid until the collective has finished.
+        (into.bytes() > 0)
+            .then(|| unsafe { Merge::new(builtin, side, ours.run(), into.run(), into.bytes()) })
     }
 
-    #[inline]
+    /// Where a step's message goes, and the room there. `None` if the sender skips it.
+    fn incoming(&self, step: &Step) -> Option<(Destination, usize)> {
+        match step {
+            Step::Receive { into, .. } => {
+                Some(self.areas.memory(into)).filter(|into| into.bytes() > 0).map(with_room)
+            }
+            Step::Merge { side, ours, into, .. } => {
+                let merge = self.merge(*side, ours, into)?;
+                Some((Destination::Scattered(Box::new(merge)), merge.bytes))
+            }
+            _ => Some((nowhere(), 0)),
+        }
+    }
+
+    #[inline(always)]
     fn envelope(&self, peer: usize) -> Envelope {
         let peer = self.communicator.peers().members()[peer];
         Envelope { peer, context: self.communicator.context(), tag: self.tag, class: self.class }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pattern(&self, peer: usize) -> Pattern {
-        let Envelope { peer, context, tag, class } = self.envelope(peer);
-        Pattern { source: Some(peer), context, tag: Some(tag), class }
+        Pattern::exactly(&self.envelope(peer))
     }
 
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, result: Result) {
         if let Err(error) = result {
             self.error.get_or_insert(error);
         }
     }
-}
-
-/// Lays out, in `memory`, `count` values of the datatype of `like`.
-#[inline]
-fn reserve(memory: &mut Vec<u128>, count: usize, like: &Data) -> Result<Data> {
-    const UNIT: usize = size_of::<u128>();
-    let (low, high) = if count == 0 { (0, 0) } else { like.datatype().footprint(count) };
-    let low = low & -(UNIT as isize);
-    // One unit more, for an operation that assigns whole structs, trailing padding included.
-    let units = ((high - low) as usize).div_ceil(UNIT) + 1;
-    memory
-        .try_reserve_exact(units)
-        .map_err(|_| error!(NoMemory, "no memory for {} bytes of scratch space", high - low))?;
-    // SAFETY: the footprint lies in `memory`, which the execution owns and does not move or resize.
-    Ok(unsafe {
-        Data::new(
-            memory.as_mut_ptr().cast::<u8>().wrapping_offset(-low),
-            count,
-            like.datatype().clone(),
-        )
-    })
 }

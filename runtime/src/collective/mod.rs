@@ -1,12 +1,24 @@
 //! Runs collective schedules over the program's memory.
 
 mod execution;
+mod learning;
+mod memory;
+mod multicast;
+mod selection;
+mod statistics;
 mod words;
 
 use std::rc::Rc;
 
-pub(crate) use execution::{Execution, Workspace};
-pub use undying_collectives::{Collective, Root};
+pub(crate) use execution::Execution;
+pub(crate) use memory::Workspace;
+pub use multicast::multicast;
+pub use selection::register_strategy;
+pub(crate) use selection::{Choices, Strategies, Tactics};
+pub(crate) use statistics::Statistics;
+pub use undying_collectives::{
+    Area, Collective, Op, Request, Root, Schedule, Side, Span, Strategy,
+};
 pub use words::{allgather_words, alltoall_words, bcast_words};
 
 use undying_protocol::Rank;
@@ -48,9 +60,26 @@ impl Items {
             _ => unreachable!("a schedule names only memory that its collective has"),
         }
     }
+
+    /// The packed size of every item, if they have one.
+    #[inline]
+    fn item_bytes(&self) -> usize {
+        match self {
+            Items::Uniform { whole, each } => each * whole.datatype().size(),
+            Items::Absent | Items::Listed(_) => 0,
+        }
+    }
+
+    /// The packed size of each member's block.
+    fn sizes(&self, communicator: &Communicator) -> impl Iterator<Item = usize> {
+        (0..communicator.size()).map(|block| match self {
+            Items::Listed(blocks) => blocks[block].bytes(),
+            _ => self.item_bytes(),
+        })
+    }
 }
 
-/// One rank's arguments to a collective.
+/// One rank's arguments to a collective. Any neighbours are those of the communicator's topology.
 pub struct Task<'a> {
     pub communicator: &'a Rc<Communicator>,
     pub collective: Collective<'a>,
@@ -63,6 +92,19 @@ impl Task<'_> {
     /// The blocking form.
     #[inline]
     pub fn run(self, guard: &mut Guard) -> Result {
+        if self.is_uneven() { learning::run_and_learn(self, guard) } else { self.execute(guard) }
+    }
+
+    /// Whether it is an all-to-all of which no rank knows the whole.
+    #[inline(always)]
+    fn is_uneven(&self) -> bool {
+        matches!(self.collective, Collective::Alltoall)
+            && self.communicator.remote_group().is_none()
+            && [&self.input, &self.output].iter().any(|items| matches!(items, Items::Listed(_)))
+    }
+
+    #[inline]
+    fn execute(self, guard: &mut Guard) -> Result {
         let mut execution = Execution::new(&mut guard.objects, self, None)?;
         let result = execution.finish(guard);
         execution.recycle(guard);

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use super::{Collective, Items, Root, Task};
+use crate::operation::Builtin;
 use crate::session::Guard;
-use crate::{Communicator, Data, Datatype, Element, Number, Result};
+use crate::{Communicator, Data, Datatype, Element, Number, Operation, Predefined, Result};
 
 impl Data {
     /// Lends `words` to `action`, which must not keep the description.
@@ -43,6 +44,20 @@ pub fn allgather_words<const N: usize>(
         )
     })?;
     Ok(all)
+}
+
+/// Replaces `words` with their sums over every member.
+pub(super) fn sum_words(
+    guard: &mut Guard,
+    communicator: &Rc<Communicator>,
+    words: &mut [i64],
+) -> Result {
+    Data::with_words(words, |data| {
+        let operation = Some(Operation::Builtin(Builtin::new(Predefined::Sum, data.datatype())?));
+        let (collective, items) =
+            (Collective::Allreduce { len: data.count() }, Items::elements(data));
+        Task { communicator, collective, input: items.clone(), output: items, operation }.run(guard)
+    })
 }
 
 /// The root's `words`, however many they are.

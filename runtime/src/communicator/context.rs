@@ -16,6 +16,7 @@ pub(crate) enum Purpose {
     Named,
     Bridge,
     Partitioned,
+    Section = 0x5ec,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use undying_protocol::{Context, Rank, Tag};
 
 use super::{Communicator, Lineage, Purpose};
-use crate::collective::allgather_words;
+use crate::collective::{Op, allgather_words};
 use crate::session::Guard;
-use crate::{Group, Result};
+use crate::{Group, Result, ensure};
 
 impl Communicator {
     /// Every member must call this for every collective creation, whether it gets a child or not.
@@ -40,11 +40,22 @@ impl Communicator {
 
     /// Collective over `group` alone.
     pub fn subgroup(&self, group: Group, tag: Tag) -> Option<Communicator> {
+        self.part(Purpose::Subgroup, group, tag)
+    }
+
+    /// A communicator of `members`, in that order, whose broadcasts are logged once. Making it waits
+    /// for nobody: each member does so when it likes, and the nth that it makes of the same members and
+    /// tag is the others' nth. `None` for a rank that is not a member.
+    pub fn section(&self, members: &[usize], tag: Tag) -> Result<Option<Communicator>> {
+        ensure!(self.remote.is_none(), Comm, "an intercommunicator has no sections");
+        let section = self.part(Purpose::Section, self.local.subset(members)?, tag);
+        Ok(section.inspect(|section| section.choose(Op::Bcast, "log-once")))
+    }
+
+    fn part(&self, purpose: Purpose, group: Group, tag: Tag) -> Option<Communicator> {
         group.contains(self.me()).then(|| {
-            let lineage = Lineage::new(Purpose::Subgroup)
-                .with(self.context.0)
-                .with(tag.0 as u64)
-                .with_group(&group);
+            let lineage =
+                Lineage::new(purpose).with(self.context.0).with(tag.0 as u64).with_group(&group);
             Communicator::new(self.subgroups.borrow_mut().next(lineage), group, None, self.me())
         })
     }

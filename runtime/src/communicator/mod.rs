@@ -14,6 +14,7 @@ pub(crate) use context::Repeats;
 use context::{Lineage, Purpose};
 
 use crate::Group;
+use crate::collective::Tactics;
 use crate::topology::{Neighborhood, Topology};
 
 #[derive(Debug)]
@@ -31,6 +32,7 @@ pub struct Communicator {
     subgroups: RefCell<Repeats>,
     partitioned_sends: RefCell<Repeats>,
     partitioned_receives: RefCell<Repeats>,
+    pub(crate) tactics: RefCell<Tactics>,
 }
 
 impl Communicator {
@@ -55,6 +57,7 @@ impl Communicator {
             subgroups: RefCell::default(),
             partitioned_sends: RefCell::default(),
             partitioned_receives: RefCell::default(),
+            tactics: RefCell::default(),
         }
     }
 

@@ -108,7 +108,7 @@ impl Datatype {
 
     /// Whether `count` of these in a row are one run of bytes.
     #[inline]
-    fn is_run(&self, count: usize) -> bool {
+    pub(crate) fn is_run(&self, count: usize) -> bool {
         self.dense && (count <= 1 || self.extent() == self.size as isize)
     }
 

@@ -7,20 +7,55 @@ use super::Predefined::{self, *};
 use super::soft;
 use crate::datatype::{Element, Number};
 
-/// `right[i] = left[i] ∘ right[i]` for `count` elements, which need not be aligned.
-pub(super) type Kernel = unsafe fn(left: *const u8, right: *mut u8, count: usize);
+/// `into[i] = left[i] ∘ right[i]` for `count` elements, which need not be aligned. `into` may be `right`.
+pub(super) type Kernel = unsafe fn(left: *const u8, right: *const u8, into: *mut u8, count: usize);
+
+/// How many elements are loaded before any is stored. The compiler can then use vectors without
+/// having to prove that the sides lie apart.
+const LANES: usize = 16;
+
+/// # Safety
+/// Each side holds `count` elements.
+#[inline(always)]
+pub(super) unsafe fn elementwise<T: Copy>(
+    (left, right, into): (*const T, *const T, *mut T),
+    count: usize,
+    combine: impl Fn(T, T) -> T,
+) {
+    // Wider elements have no vector instructions, and unrolling them would only take room.
+    let batched = if size_of::<T>() <= 8 { count - count % LANES } else { 0 };
+    // SAFETY: every index is below `count`.
+    unsafe {
+        for at in (0..batched).step_by(LANES) {
+            let a = left.add(at).cast::<[T; LANES]>().read_unaligned();
+            let mut b = right.add(at).cast::<[T; LANES]>().read_unaligned();
+            for lane in 0..LANES {
+                b[lane] = combine(a[lane], b[lane]);
+            }
+            into.add(at).cast::<[T; LANES]>().write_unaligned(b);
+        }
+        for at in batched..count {
+            let (a, b) = (left.add(at).read_unaligned(), right.add(at).read_unaligned());
+            into.add(at).write_unaligned(combine(a, b));
+        }
+    }
+}
 
 macro_rules! kernel {
     ($element:ty, |$left:ident, $right:ident| $result:expr) => {
-        Some(|left: *const u8, right: *mut u8, count: usize| {
-            let (left, right) = (left.cast::<$element>(), right.cast::<$element>());
-            for index in 0..count {
-                // SAFETY: whoever calls a `Kernel` vouches for `count` elements on each side.
-                unsafe {
-                    let ($left, $right) =
-                        (left.add(index).read_unaligned(), right.add(index).read_unaligned());
-                    right.add(index).write_unaligned($result);
+        Some(|left: *const u8, right: *const u8, into: *mut u8, count: usize| {
+            let sides = (left.cast(), right.cast(), into.cast());
+            let combine = |$left: $element, $right: $element| $result;
+            // SAFETY: whoever calls a `Kernel` vouches for `count` elements on each side.
+            unsafe {
+                #[cfg(target_arch = "x86_64")]
+                if const { matches!(size_of::<$element>(), 4 | 8) }
+                    && count >= LANES
+                    && super::x86_64::widely(sides, count, combine)
+                {
+                    return;
                 }
+                elementwise(sides, count, combine)
             }
         })
     };
@@ -131,9 +166,10 @@ fn located<V: Copy + PartialOrd, I: Copy + PartialOrd>(operation: Predefined) ->
 ///
 /// # Safety
 ///
-/// Both sides must hold `count` pairs.
+/// Both sides must hold `count` pairs. Pairs are never merged, so the result goes to the right side.
 unsafe fn locate<V: Copy + PartialOrd, I: Copy + PartialOrd, const MAX: bool>(
     left: *const u8,
+    _: *const u8,
     right: *mut u8,
     count: usize,
 ) {

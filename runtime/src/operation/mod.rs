@@ -1,16 +1,21 @@
 //! Reduction operations.
 
 mod kernels;
+mod merge;
 mod soft;
 #[cfg(test)]
 mod tests;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
 
+use std::num::NonZeroU8;
 use std::rc::Rc;
 
-use crate::datatype::{Data, Datatype};
+use crate::datatype::{Data, Datatype, Element};
 use crate::session::Guard;
 use crate::{Result, error};
 use kernels::Kernel;
+pub(crate) use merge::Merge;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Predefined {
@@ -46,15 +51,25 @@ pub enum Operation {
 }
 
 #[derive(Clone, Copy)]
-pub struct Builtin(Kernel);
+pub struct Builtin {
+    kernel: Kernel,
+    /// The bytes of an element, a power of two. Pairs have none, since they may have padding.
+    width: Option<NonZeroU8>,
+}
 
 impl Builtin {
     /// Any datatype that holds one kind of element will do, not only a predefined one.
     #[inline]
     pub fn new(operation: Predefined, datatype: &Datatype) -> Result<Builtin> {
         let kernel = datatype.element().and_then(|element| kernels::find(operation, element));
+        let width = NonZeroU8::new(match datatype.element() {
+            Some(Element::Number(number) | Element::Logical(number)) => number.size() as u8,
+            Some(Element::Complex(number)) => 2 * number.size() as u8,
+            Some(Element::Byte) => 1,
+            _ => 0,
+        });
         kernel
-            .map(Builtin)
+            .map(|kernel| Builtin { kernel, width })
             .ok_or_else(|| error!(Op, "op ({operation:?}) is not defined on datatype"))
     }
 
@@ -64,7 +79,8 @@ impl Builtin {
         // SAFETY: both sides describe valid memory with the same layout, and the kernel was chosen
         // for the elements in it.
         right.datatype().element_rows(right.count(), |at, count| unsafe {
-            self.0(left.origin().wrapping_offset(at), right.origin().wrapping_offset(at), count)
+            let [left, right] = [left, right].map(|side| side.origin().wrapping_offset(at));
+            (self.kernel)(left, right, right, count)
         });
     }
 }
@@ -75,6 +91,12 @@ impl Operation {
             Operation::Builtin(_) => true,
             Operation::User(user) => user.is_commutative(),
         }
+    }
+
+    /// Whether a [`Merge`] can apply it to arrays of `datatype`.
+    #[inline]
+    pub(crate) fn streams(&self, datatype: &Datatype) -> bool {
+        matches!(self, Operation::Builtin(Builtin { width: Some(_), .. })) && datatype.is_run(2)
     }
 
     /// `right = left ∘ right`.

@@ -65,3 +65,27 @@ fn an_operation_refuses_types_that_it_is_not_defined_on() {
     assert!(Builtin::new(MinLocation, &number(Number::I32)).is_err());
     assert!(Builtin::new(Replace, &number(Number::I32)).is_err());
 }
+
+#[test]
+fn a_merge_keeps_its_sides_and_can_be_written_again() {
+    use undying_collectives::Side;
+    use undying_protocol::Buffer;
+
+    // Of two zeros, the maximum is the right one.
+    let builtin = Builtin::new(Max, &number(Number::F64)).unwrap();
+    for (len, side) in (0..70).flat_map(|len| [(len, Side::Left), (len, Side::Right)]) {
+        let ours: Vec<f64> = (0..len).map(|index| (index % 3) as f64).collect();
+        let (theirs, mut into) = ((-0f64).to_ne_bytes().repeat(len), vec![9f64; len + 1]);
+        // SAFETY: both vectors hold `len` doubles, and outlive the merge.
+        let mut merge = unsafe {
+            Merge::new(builtin, side, ours.as_ptr().cast(), into.as_mut_ptr().cast(), 8 * len)
+        };
+        merge.write(0, &vec![0x7f; 8 * len]);
+        let half = 8 * (len / 2);
+        merge.write(0, &theirs[..half]);
+        merge.write(half, &theirs[half..]);
+        let wanted =
+            ours.iter().map(|&it| if it == 0.0 && side == Side::Right { -0.0 } else { it });
+        assert!(wanted.chain([9.0]).map(f64::to_bits).eq(into.into_iter().map(f64::to_bits)));
+    }
+}

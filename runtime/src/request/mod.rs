@@ -259,7 +259,7 @@ impl RequestId {
     #[inline]
     fn remove(self, guard: &mut Guard) -> Result {
         match guard.objects.requests.remove(self.0).kind {
-            Kind::Collective { execution: Some(execution), .. } => execution.recycle(guard),
+            Kind::Collective { execution: Some(mut execution), .. } => execution.recycle(guard),
             Kind::Generalized(outside) => return outside.hooks.free(guard),
             _ => {}
         }

@@ -6,7 +6,11 @@ pub enum Destination {
     Contiguous(Region),
     Scattered(Box<dyn Buffer>),
     Owned(Vec<u8>),
+    Lent(Lent),
 }
+
+/// A buffer that its owner keeps in place for a receive.
+pub struct Lent(*mut dyn Buffer);
 
 /// Memory that the program has lent to a receive.
 pub struct Region {
@@ -20,6 +24,13 @@ impl Destination {
     #[inline]
     pub unsafe fn contiguous(start: *mut u8, size: usize) -> Destination {
         Destination::Contiguous(Region { start, size })
+    }
+
+    /// # Safety
+    /// As for [`Destination::contiguous`].
+    #[inline]
+    pub unsafe fn lent(buffer: *mut dyn Buffer) -> Destination {
+        Destination::Lent(Lent(buffer))
     }
 }
 
@@ -36,6 +47,8 @@ impl Buffer for Destination {
             Destination::Contiguous(region) => region.size,
             Destination::Scattered(buffer) => buffer.capacity(),
             Destination::Owned(bytes) => bytes.len(),
+            // SAFETY: its lender vouched for it.
+            Destination::Lent(buffer) => unsafe { &*buffer.0 }.capacity(),
         }
     }
 
@@ -51,6 +64,8 @@ impl Buffer for Destination {
             }
             Destination::Scattered(buffer) => buffer.write(offset, bytes),
             Destination::Owned(owned) => owned.write(offset, bytes),
+            // SAFETY: its lender vouched for it.
+            Destination::Lent(buffer) => unsafe { &mut *buffer.0 }.write(offset, bytes),
         }
     }
 }

@@ -20,6 +20,7 @@ use super::checkpoints::Prologue;
 use super::medium::SharedLog;
 use super::snapshots::Snapshots;
 use super::{Destination, Endpoint, Guard, Session, enter, foreign, stub};
+use crate::collective::{Statistics, Strategies};
 
 /// This process took the seat, or is a snapshot of one that did.
 static JOINED: AtomicBool = AtomicBool::new(false);
@@ -110,6 +111,8 @@ pub fn init() -> Result<(), InitError> {
     // SAFETY: `pthread_self` has no preconditions.
     session.life.thread = unsafe { libc::pthread_self() };
     if let Some(tether) = tether {
+        let statistics = Statistics::new(tether.host.notebook(tether.rank));
+        session.objects.strategies = Strategies::new(tether.settings(), statistics);
         session.settle_in(tether);
     }
     Ok(())
