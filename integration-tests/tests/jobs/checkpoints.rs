@@ -42,7 +42,7 @@ fn files_in(job_dir: &Path, folder: &str, prefix: &str) -> Vec<PathBuf> {
     found
 }
 
-fn lines(job_dir: &Path) -> Vec<PathBuf> {
+pub fn lines(job_dir: &Path) -> Vec<PathBuf> {
     files_in(job_dir, "lines", "line-")
 }
 

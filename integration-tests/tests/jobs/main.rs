@@ -1,6 +1,7 @@
 //! Whole jobs, as a user runs them. They share one binary so that linking stays cheap.
 
 mod building;
+mod channels;
 mod chaos;
 mod checkpoints;
 mod endings;
