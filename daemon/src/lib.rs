@@ -19,10 +19,10 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use rustix::fs::OFlags;
-use undying_log::{Host, Relief, Role, Spiller};
+use undying_log::{FROM_RANK, Host, Relief, Role, Spiller};
 use undying_os::process;
 use undying_protocol::Rank;
-use undying_protocol::control::{Report, Transport};
+use undying_protocol::control::Report;
 pub use undying_tether::DAEMON_NAME;
 use undying_tether::{Address, report};
 use undying_transport::Links;
@@ -41,8 +41,9 @@ pub fn run() -> io::Result<()> {
     process::adopt_orphans()?;
     let address = Address::from_environment()
         .ok_or_else(|| io::Error::other("only `undying run` starts a daemon"))?;
-    let host = Arc::new(address.attach(Role::Daemon(address.rank)).map_err(io::Error::other)?);
-    Daemon::new(host, address.rank)?.serve()?;
+    let mut host = address.attach(Role::Daemon(address.rank)).map_err(io::Error::other)?;
+    host.on_loss = Host::give_up;
+    Daemon::new(Arc::new(host), address.rank)?.serve()?;
     process::kill_descendants();
     Ok(())
 }
@@ -82,9 +83,18 @@ impl Daemon {
         ] {
             poll.registry().register(&mut SourceFd(&descriptor), token, Interest::READABLE)?;
         }
-        let links = (host.settings.transport == Transport::Tcp)
+        let links = (host.uses_sockets())
             .then(|| Links::new(host.clone(), rank, poll.registry(), FIRST_LINK_TOKEN))
-            .transpose()?;
+            .transpose()
+            .inspect_err(|error| {
+                // Another daemon would fare no better, so the job ends with the reason.
+                let reason = format!("its daemon cannot listen for other ranks: {error}");
+                report(&host, rank, Report::Abort { code: 1, reason });
+                let _ = host
+                    .reopen(host.descriptors.lifeline, OFlags::RDONLY)
+                    .map(File::from)
+                    .map(drain);
+            })?;
         Ok(Daemon {
             supervisor: Supervisor::new(host.clone(), rank)?,
             spiller: Spiller::new(host.clone(), rank),
@@ -114,7 +124,7 @@ impl Daemon {
             self.host.signals(self.rank).daemon.disarm();
             for event in &events {
                 match event.token() {
-                    WAKE => drop(drain(&self.wake)),
+                    WAKE => self.handle_wake(),
                     LIFELINE => orphaned = drain(&self.lifeline),
                     CHILDREN => {
                         drain(&self.children);
@@ -127,14 +137,22 @@ impl Daemon {
         Ok(())
     }
 
+    fn handle_wake(&mut self) {
+        let mut bytes = Vec::new();
+        let _ = self.wake.read_to_end(&mut bytes);
+        if bytes.iter().any(|&byte| byte != FROM_RANK) {
+            self.links.iter_mut().for_each(Links::handle_orders);
+        }
+    }
+
     /// Does whatever shared memory asks for, and says how long the daemon may then sleep.
     fn work(&mut self) -> Option<Duration> {
         let signals = self.host.signals(self.rank);
         signals.daemon.arm();
         self.supervisor.start_if_ordered();
         let moved = self.links.as_mut().is_some_and(Links::pump);
-        if let Some(trouble) = self.links.as_mut().and_then(Links::poll_trouble) {
-            report(&self.host, self.rank, Report::Notice(trouble));
+        while let Some(news) = self.links.as_mut().and_then(Links::poll_report) {
+            report(&self.host, self.rank, news);
         }
         if let Relief::Waived(error) = self.spiller.relieve() {
             let text = format!(

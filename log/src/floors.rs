@@ -101,11 +101,13 @@ impl Ledger for Host {
     }
 
     fn live(&self, rank: Rank, source: Rank) -> Position {
-        Position(self.consumed(rank, source).load(SeqCst))
+        (self.reported_by_current(rank, source))
+            .unwrap_or_else(|| Position(self.consumed(rank, source).load(SeqCst)))
     }
 
     fn set_live(&self, rank: Rank, source: Rank, position: Position) {
         self.consumed(rank, source).store(position.0, SeqCst);
+        self.forget_report(rank, source);
     }
 
     fn volatile(&self, rank: Rank, stream: StreamId) -> Position {

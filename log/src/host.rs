@@ -24,6 +24,9 @@ const MAGIC: [u8; 8] = *b"undying\x01";
 const MAX_SPILL_BYTES: u64 = 15 << 40;
 const MIN_SLOTS: usize = 16;
 
+/// What a rank writes to its daemon's pipe. Any other byte means that the orders have changed.
+pub const FROM_RANK: u8 = b'r';
+
 type Preamble = ([u8; 8], (usize, usize), [i32; 4], Settings);
 
 #[derive(Debug, thiserror::Error)]
@@ -146,7 +149,12 @@ impl Host {
             Role::Agent | Role::Rank(_) => own.start,
             Role::Observer => return Ok(host),
         };
-        for part in [layout.common(), own, board..board + BOARD_BYTES] {
+        // A rank drives the sockets that its daemon lends it.
+        let lent = match role {
+            Role::Rank(rank) if host.uses_sockets() => layout.daemon_part(rank),
+            _ => 0..0,
+        };
+        for part in [layout.common(), own, board..board + BOARD_BYTES, lent] {
             let writable = rustix::mm::MprotectFlags::READ | rustix::mm::MprotectFlags::WRITE;
             // SAFETY: the part lies within the mapping just made.
             unsafe { rustix::mm::mprotect(host.address(part.start).cast(), part.len(), writable) }?;
@@ -240,7 +248,7 @@ impl Host {
             let _ = self.daemon_pipe.set(descriptor::move_high(pipe));
         }
         // A full pipe will wake the daemon just as well.
-        let _ = self.daemon_pipe.get().map(|pipe| rustix::io::write(pipe, &[0]));
+        let _ = self.daemon_pipe.get().map(|pipe| rustix::io::write(pipe, &[FROM_RANK]));
     }
 
     /// Forgets every stream and board. Only the agent's processes may be alive.

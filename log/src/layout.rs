@@ -5,8 +5,8 @@
 //!   the agent writes these             everyone
 //!
 //! rank's part    | board | live, volatile and durable needs | prologue ends | notebook | messages | journal |
-//! daemon's part  | board | spilled | waived | dropped | spill directory | inbox |
 //! volume         | slots in use, and hollow | opened | discarded | cuts | their generations | directory | segment 0 | segment 1 | ...
+//! daemon's part  | board | spilled | waived | dropped | reported | alerts | spill directory | inbox |
 //! ```
 //!
 //! The rows of marks hold one word for each of the rank's streams.
@@ -101,7 +101,7 @@ impl Layout {
     }
 
     fn daemon_part_bytes(&self) -> usize {
-        aligned(self.row(3) + 8 * self.spill_slots) + self.volume_bytes()
+        aligned(self.row(5) + 8 * self.spill_slots) + self.volume_bytes()
     }
 
     pub fn rank_part(&self, rank: Rank) -> Range<usize> {

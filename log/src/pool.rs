@@ -279,7 +279,7 @@ impl Pool {
         if let (StreamId::To(peer), Role::Rank(_)) = (segment.stream(), self.host.role)
             && peer != self.rank
         {
-            let consumed = || self.host.consumed(peer, self.rank).load(Relaxed);
+            let consumed = || self.host.last_known_consumed(peer, self.rank).0;
             let throttle = state.throttles.entry(peer).or_default();
             throttle.wait(start_of(segment.number()).0, consumed, || std::thread::sleep(PAUSE));
         }

@@ -38,7 +38,7 @@ impl Host {
     pub(crate) fn spill_directory(&self, rank: Rank) -> &[AtomicU64] {
         let used = self.daemon_board(rank).spill_slots.load(Acquire) as usize;
         self.slice(
-            self.daemon_part(rank).start + self.layout.row(3),
+            self.daemon_part(rank).start + self.layout.row(5),
             used.min(self.layout.spill_slots),
         )
     }

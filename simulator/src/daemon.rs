@@ -6,9 +6,11 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use slab::Slab;
-use undying_protocol::link::{Connection, Credentials, Handshake, Link, LinkError, Nonce, Peer};
+use undying_protocol::link::{
+    Connection, Credentials, Handshake, Link, LinkError, Nonce, Peer, Station,
+};
 use undying_protocol::stream::StreamId;
-use undying_protocol::{Incarnation, Rank};
+use undying_protocol::{Incarnation, Position, Rank};
 
 use crate::Count;
 use crate::machine::{Actor, Machine};
@@ -43,6 +45,27 @@ impl Index<usize> for Peers {
 impl IndexMut<usize> for Peers {
     fn index_mut(&mut self, rank: usize) -> &mut Self::Output {
         self.0.get_mut(&rank).expect("a peer is met before it is spoken to")
+    }
+}
+
+/// The simulated ranks share one ledger, so nobody has to be told what is consumed.
+struct Local<'m>(&'m Machine, Rank);
+
+impl Station for Local<'_> {
+    fn may_send(&self) -> bool {
+        true
+    }
+
+    fn consumed(&self, _: Rank) -> Position {
+        Position::START
+    }
+
+    fn handle_consumed(&self, _: Rank, _: Incarnation, _: Position) {}
+
+    fn handle_arrival(&self) {
+        if self.0.may_write() {
+            self.0.ring(Actor::Rank(self.1));
+        }
     }
 }
 
@@ -83,14 +106,10 @@ impl Daemon {
         for peer in self.peers.0.keys().map(|&peer| Rank(peer as u32)).collect::<Vec<_>>() {
             self.tend(peer, &mut addresses[peer.index()], now);
         }
-        let arrived = || {
-            if machine.may_write() {
-                machine.ring(Actor::Rank(local));
-            }
-        };
+
         self.connections.retain(|key, connection| {
             let was_opening = connection.deadline().is_some();
-            let result = connection.pump(key, &mut self.peers, || now, arrived);
+            let result = connection.pump(key, &mut self.peers, || now, &Local(&machine, local));
             moved |= !matches!(result, Ok(false));
             let Err(error) = result else {
                 let has_opened = was_opening && connection.deadline().is_none();

@@ -4,7 +4,10 @@
 
 #![forbid(unsafe_code)]
 
+mod addresses;
 mod links;
+mod peers;
 mod socket;
+mod station;
 
 pub use links::Links;

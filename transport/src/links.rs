@@ -1,8 +1,13 @@
-//! Every link of one rank, driven from its owner's event loop.
+//! Every link of one rank, driven from its daemon's event loop.
+//!
+//! A wake-up looks only at the links that something has happened to. All of them are looked at when
+//! the agent's orders change, and when the rank begins a new life.
 
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
+use std::ops::IndexMut;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::time::{Duration, Instant};
 
 use mio::event::Event;
@@ -11,19 +16,32 @@ use mio::{Interest, Registry, Token};
 use rustix::io::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
 use slab::Slab;
-use undying_log::{Host, Pool, Reader, VolumeId, Writer};
-use undying_protocol::link::{Connection, Credentials, Handshake, Link, Nonce, Peer};
+use undying_log::Host;
+use undying_protocol::control::Report;
+use undying_protocol::link::{Connection, Credentials, Handshake, LinkError, Nonce};
 use undying_protocol::stream::StreamId;
 use undying_protocol::{Incarnation, Rank};
 
+use crate::addresses::AddressBook;
+use crate::peers::Peers;
 use crate::socket::{self, Socket};
+use crate::station::Station;
 
 /// How many unproven connections may wait, beyond one for each rank.
 const SPARE_STRANGERS: usize = 64;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// How long an address may be silent before the next is tried. One lost packet takes a second.
+const ANSWER_LIMIT: Duration = Duration::from_millis(1200);
+
+/// A connection whose handshake is not over.
+struct Opening {
+    dialed: bool,
+    /// When to look at it, if nothing happens to it before.
+    due: Instant,
+}
 
 pub struct Links {
-    host: Arc<Host>,
+    station: Station,
     local: Credentials,
     registry: Registry,
     /// The listener's token. Those of the connections follow it, by key.
@@ -32,10 +50,23 @@ pub struct Links {
     port: u16,
     /// When to accept next, if a connection may be waiting.
     accept_at: Option<Instant>,
-    /// By rank. This rank's own entry is never used.
-    peers: Vec<Peer<Reader, Writer>>,
+    peers: Peers,
+    addresses: AddressBook,
     connections: Slab<Connection<Socket>>,
-    trouble: Option<String>,
+    opening: BTreeMap<usize, Opening>,
+    /// The connection that was last opened to each peer.
+    latest: BTreeMap<Rank, usize>,
+    /// The connections on which something may move.
+    busy: BTreeSet<usize>,
+    /// The peers that will be dialed again after a rest.
+    resting: BTreeSet<Rank>,
+    /// The rank's incarnation and the gates' `routes` when all peers were last looked at.
+    /// `None` if they must be again.
+    surveyed: Option<(Incarnation, u64)>,
+    rerouted: Option<u64>,
+    /// Part of the log is gone, and the whole job is about to be started again.
+    is_lost: bool,
+    reports: VecDeque<Report>,
 }
 
 fn lacks_resources(error: &io::Error) -> bool {
@@ -44,26 +75,19 @@ fn lacks_resources(error: &io::Error) -> bool {
 }
 
 impl Links {
-    /// Listens on loopback, and takes every token from `first_token` up.
+    /// Listens, and takes every token from `first_token` up. The host's `on_loss` should be
+    /// [`Host::give_up`].
     pub fn new(
         host: Arc<Host>,
         rank: Rank,
         registry: &Registry,
         first_token: usize,
     ) -> io::Result<Links> {
-        let mut listener = socket::listen()?;
+        let mut listener = socket::listen(&host.settings, rank)?;
         registry.register(&mut listener, Token(first_token), Interest::READABLE)?;
-        let pool = Pool::new(host.clone(), rank, VolumeId::Inbox);
-        let peers = host.ranks().map(|peer| {
-            let sent = Reader::new(host.clone(), rank, StreamId::To(peer));
-            Peer::reopen(
-                Link::new(rank, peer),
-                sent,
-                Writer::new(pool.clone(), StreamId::From(peer)),
-            )
-        });
         // The last incarnation may have died between publishing a flit and ringing.
         host.signals(rank).messages.ring_regardless();
+        let station = Station { host: host.clone(), rank };
         Ok(Links {
             local: Credentials {
                 secret: host.settings.secret,
@@ -76,10 +100,18 @@ impl Links {
             port: listener.local_addr()?.port(),
             listener,
             accept_at: None,
-            peers: peers.collect(),
+            peers: Peers::new(station.clone()),
+            addresses: AddressBook::default(),
             connections: Slab::new(),
-            trouble: None,
-            host,
+            opening: BTreeMap::new(),
+            latest: BTreeMap::new(),
+            busy: BTreeSet::new(),
+            resting: BTreeSet::new(),
+            surveyed: None,
+            rerouted: None,
+            is_lost: false,
+            reports: VecDeque::new(),
+            station,
         })
     }
 
@@ -95,68 +127,167 @@ impl Links {
             Some(offset) => {
                 if let Some(connection) = self.connections.get_mut(offset - 1) {
                     connection.socket.handle_event(event);
+                    self.busy.insert(offset - 1);
                 }
             }
         }
     }
 
+    /// The agent has changed a peer's orders, or a gate.
+    pub fn handle_orders(&mut self) {
+        self.surveyed = None;
+    }
+
     /// Moves a bounded amount on each link. False if nothing will move until an event comes, the
-    /// rank publishes, a peer's address changes or [`Links::timeout`] passes.
+    /// rank alerts the daemon, the orders change or [`Links::timeout`] passes.
     pub fn pump(&mut self) -> bool {
-        let mut moved = self.accept();
-        let local = self.local.rank;
-        let cut_wanted = &self.host.signals(local).cut_wanted;
-        if cut_wanted.load(Acquire) && cut_wanted.swap(false, Acquire) {
-            self.connections.iter().for_each(|(_, connection)| connection.socket.shut_down());
-        }
-        for peer in self.host.ranks().filter(|&peer| peer != local) {
-            self.tend(peer);
-        }
-        let arrivals = &self.host.signals(local).messages;
-        self.connections.retain(|key, connection| {
-            let result = connection.pump(key, &mut self.peers, Instant::now, || arrivals.ring());
-            moved |= !matches!(result, Ok(false));
-            let Err(error) = result else { return true };
-            let Some(rank) = connection.peer else { return false };
-            if connection.deadline().is_none() && error.kind() == ErrorKind::InvalidData {
-                self.trouble = Some(format!("rank {local} reconnects to rank {rank}: {error}"));
-            }
-            self.peers[rank.index()].handle_closed(key, Instant::now());
-            false
-        });
-        moved
+        !self.is_lost
+            && Host::catch_loss(|| self.work()).unwrap_or_else(|reason| {
+                self.lose_log(reason);
+                false
+            })
     }
 
     /// How long the caller may sleep. `None` when the links are idle.
     pub fn timeout(&self) -> Option<Duration> {
-        let rests = self.peers.iter().filter_map(|peer| peer.link.poll_timeout());
-        let deadlines = self.connections.iter().filter_map(|(_, connection)| connection.deadline());
-        let first = rests.chain(deadlines).chain(self.accept_at).min()?;
-        Some(first.saturating_duration_since(Instant::now()))
+        let rests = self.resting.iter().map(|peer| self.peers[peer.index()].link.poll_timeout());
+        let deadlines = self.opening.values().map(|opening| opening.due);
+        let first = rests.flatten().chain(deadlines).chain(self.accept_at).min();
+        Some(first.filter(|_| !self.is_lost)?.saturating_duration_since(Instant::now()))
     }
 
-    /// Something that the user should hear of. The links keep trying all the same.
-    pub fn poll_trouble(&mut self) -> Option<String> {
-        self.trouble.take()
+    /// Something for the agent. After a notice the links keep trying all the same.
+    pub fn poll_report(&mut self) -> Option<Report> {
+        self.reports.pop_front()
+    }
+
+    fn lose_log(&mut self, reason: String) {
+        if !std::mem::replace(&mut self.is_lost, true) {
+            self.reports.push_back(Report::LogLost(reason));
+        }
+    }
+
+    fn work(&mut self) -> bool {
+        let Station { host, rank } = self.station.clone();
+        let state = (host.board(rank).started().incarnation, host.gates().routes.load(SeqCst));
+        if self.surveyed.replace(state) != Some(state) {
+            self.survey(state.1);
+        }
+        let cut_wanted = &host.signals(rank).cut_wanted;
+        if cut_wanted.load(Acquire) && cut_wanted.swap(false, Acquire) {
+            self.connections.iter().for_each(|(_, connection)| connection.socket.shut_down());
+        }
+        let mut moved = self.accept();
+        for peer in host.take_alerts(rank).chain(std::mem::take(&mut self.resting)) {
+            self.tend(peer);
+        }
+        let overdue = self.opening.iter().filter(|(_, opening)| opening.due <= Instant::now());
+        self.busy.extend(overdue.map(|(&key, _)| key));
+        for key in std::mem::take(&mut self.busy) {
+            moved |= self.drive(key);
+        }
+        moved || !self.busy.is_empty()
+    }
+
+    /// Looks at every peer, and answers `routes` if that is news.
+    fn survey(&mut self, routes: u64) {
+        let Station { host, rank } = self.station.clone();
+        let is_news = self.rerouted.replace(routes) != Some(routes);
+        for peer in host.ranks().filter(|&peer| peer != rank) {
+            let is_linked = host.is_linked(rank, peer);
+            if self.peers.has_met(peer)
+                || is_linked && host.head(rank, StreamId::To(peer)).is_some()
+            {
+                self.tend(peer);
+            }
+            if is_news && is_linked && host.reads_in_place(rank, peer) {
+                self.peers[peer.index()].inbox.take_over_from(peer);
+            }
+        }
+        if is_news && host.settings.several_hosts {
+            self.reports.push_back(Report::Rerouted { routes });
+        }
     }
 
     /// Follows the peer from one incarnation to the next, and dials it when that is due.
     fn tend(&mut self, rank: Rank) {
-        let (orders, peer) = (self.host.orders(rank), &mut self.peers[rank.index()]);
-        let incarnation = Incarnation(orders.daemon_incarnation.load(Acquire));
-        let port = Some(orders.daemon_port.load(Acquire) as u16).filter(|&port| port != 0);
-        peer.handle_address(incarnation, port);
-        if peer.connection.is_none() && peer.sent.has_begun() {
+        let before = self.peers.index_mut(rank.index()).connection;
+        let peer = self.peers.refresh(rank);
+        // A connection that is no longer the link's is closed unread when it is next driven.
+        self.busy.extend(before);
+        if peer.sent.has_begun() && self.station.host.is_linked(self.local.rank, rank) {
             peer.link.handle_use();
         }
-        let Some(port) = peer.link.poll_dial(Instant::now) else { return };
-        match socket::dial(port).and_then(|stream| self.begin(stream, Some(rank))) {
-            Ok(key) => self.peers[rank.index()].connection = Some(key),
-            Err(error) => {
-                self.peers[rank.index()].link.handle_closed(Instant::now());
-                self.make_room_after(&error);
+        if let Some(port) = peer.link.poll_dial(Instant::now) {
+            let address = self.addresses.choose(&self.station.host, rank, port);
+            match TcpStream::connect(address).and_then(|stream| self.begin(stream, Some(rank))) {
+                Ok(key) => self.peers[rank.index()].connection = Some(key),
+                Err(error) => {
+                    self.peers[rank.index()].link.handle_closed(Instant::now());
+                    self.handle_failed_call(rank, &error);
+                    self.make_room_after(&error);
+                }
             }
         }
+        if self.peers[rank.index()].link.poll_timeout().is_some() {
+            self.resting.insert(rank);
+        }
+    }
+
+    /// True if anything moved, or the connection ended.
+    fn drive(&mut self, key: usize) -> bool {
+        let Some(connection) = self.connections.get_mut(key) else { return false };
+        let mut result = connection.pump(key, &mut self.peers, Instant::now, &self.station);
+        if let (Ok(_), Some(opening)) = (&result, self.opening.get_mut(&key)) {
+            match (connection.deadline(), connection.peer) {
+                (None, Some(peer)) => {
+                    self.addresses.handle_open(peer, opening.dialed);
+                    self.opening.remove(&key);
+                    self.busy.extend(self.latest.insert(peer, key));
+                }
+                (Some(deadline), _) if connection.socket.is_connected() => opening.due = deadline,
+                _ if opening.due <= Instant::now() => result = Err(ErrorKind::TimedOut.into()),
+                _ => {}
+            }
+        }
+        match result {
+            Ok(false) => return false,
+            Ok(true) => _ = self.busy.insert(key),
+            Err(error) => self.close(key, &error),
+        }
+        true
+    }
+
+    fn close(&mut self, key: usize, error: &io::Error) {
+        let (connection, opening) = (self.connections.remove(key), self.opening.remove(&key));
+        let Some(rank) = connection.peer else { return };
+        let (local, current) = (self.local.rank, self.peers[rank.index()].connection);
+        match (error.get_ref().and_then(|inner| inner.downcast_ref()), opening) {
+            (Some(LinkError::Gone), _) => {
+                self.lose_log(format!("the log of rank {local} lacks what rank {rank} asks for"));
+            }
+            // The peer may have given up the connection that is kept, without our hearing of it.
+            (Some(LinkError::Crossed), _) => {
+                current.into_iter().for_each(|kept| self.connections[kept].probe());
+            }
+            (Some(_), None) => {
+                self.notice(format!("rank {local} reconnects to rank {rank}: {error}"));
+            }
+            (_, Some(Opening { dialed: true, .. })) if current == Some(key) => {
+                self.handle_failed_call(rank, error);
+            }
+            _ => {}
+        }
+        self.peers[rank.index()].handle_closed(key, Instant::now());
+        self.tend(rank);
+    }
+
+    fn handle_failed_call(&mut self, rank: Rank, error: &io::Error) {
+        self.reports.extend(self.addresses.handle_failure(rank, error).map(Report::Notice));
+    }
+
+    fn notice(&mut self, text: String) {
+        self.reports.push_back(Report::Notice(text));
     }
 
     fn accept(&mut self) -> bool {
@@ -165,7 +296,7 @@ impl Links {
         }
         match self.listener.accept().and_then(|(stream, _)| self.begin(stream, None)) {
             Ok(_) => {
-                self.evict_stranger_beyond(self.peers.len() + SPARE_STRANGERS);
+                self.evict_stranger_beyond(self.local.ranks as usize + SPARE_STRANGERS);
                 return true;
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.accept_at = None,
@@ -184,22 +315,24 @@ impl Links {
             Some(peer) => Handshake::dial(self.local, peer, nonce),
             None => Handshake::accept(self.local, nonce),
         };
-        let token = Token(self.first_token + 1 + self.connections.vacant_key());
-        let socket = Socket::new(stream, &self.registry, token)?;
-        Ok(self.connections.insert(Connection::new(socket, dialed, handshake, Instant::now())))
+        let (key, now) = (self.connections.vacant_key(), Instant::now());
+        let socket = Socket::new(stream, &self.registry, Token(self.first_token + 1 + key))?;
+        self.opening.insert(key, Opening { dialed: dialed.is_some(), due: now + ANSWER_LIMIT });
+        self.busy.insert(key);
+        Ok(self.connections.insert(Connection::new(socket, dialed, handshake, now)))
     }
 
     fn make_room_after(&mut self, error: &io::Error) {
         if lacks_resources(error) && !self.evict_stranger_beyond(0) {
-            self.trouble = Some(format!("rank {} cannot open a socket: {error}", self.local.rank));
+            self.notice(format!("rank {} cannot open a socket: {error}", self.local.rank));
         }
     }
 
     /// Closes the oldest unproven connection, if there are more than `allowed`.
     fn evict_stranger_beyond(&mut self, allowed: usize) -> bool {
-        let strangers = || self.connections.iter().filter(|(_, other)| other.peer.is_none());
-        let oldest = strangers().min_by_key(|(_, stranger)| stranger.deadline());
-        let evicted = oldest.filter(|_| strangers().count() > allowed).map(|(key, _)| key);
-        evicted.map(|key| self.connections.remove(key)).is_some()
+        let strangers = || self.opening.keys().filter(|&&key| self.connections[key].peer.is_none());
+        let oldest = strangers().min_by_key(|&&key| self.connections[key].deadline()).copied();
+        let evicted = oldest.filter(|_| strangers().count() > allowed);
+        evicted.map(|key| self.close(key, &ErrorKind::ConnectionAborted.into())).is_some()
     }
 }

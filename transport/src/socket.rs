@@ -1,30 +1,55 @@
 //! Nonblocking TCP sockets that remember what the last edge-triggered event said.
 
 use std::io::{self, ErrorKind, IoSlice, Read};
-use std::net::{Ipv4Addr, Shutdown, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
+use std::time::Duration;
 
 use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
 use socket2::{Domain, Type};
-use undying_protocol::link;
+use undying_protocol::control::Settings;
+use undying_protocol::{Rank, link};
 
 const BACKLOG: i32 = 4096;
+/// A connection whose bytes go unacknowledged for this long is given up and dialed again. TCP by
+/// itself would try ever more rarely, and be minutes late in noticing that the network is back.
+const SILENCE_LIMIT: Duration = Duration::from_secs(4);
 
-fn loopback(port: u16) -> SocketAddr {
-    (Ipv4Addr::LOCALHOST, port).into()
-}
-
-pub fn listen() -> io::Result<TcpListener> {
-    let socket = socket2::Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?;
-    socket.bind(&loopback(0).into())?;
+fn listen_at(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket =
+        socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    // The connections of a dead daemon must not keep its successor off a port.
+    socket.set_reuse_address(address.port() != 0)?;
+    socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(TcpListener::from_std(socket.into()))
 }
 
-/// Begins a connection. Until it is made, reads and writes move nothing.
-pub fn dial(port: u16) -> io::Result<TcpStream> {
-    TcpStream::connect(loopback(port))
+/// On every interface if the job has several hosts, and otherwise on loopback.
+pub fn listen(settings: &Settings, rank: Rank) -> io::Result<TcpListener> {
+    let is_taken = |error: &io::Error| error.kind() == ErrorKind::AddrInUse;
+    let listen_on = |port| match settings.several_hosts {
+        false => listen_at((Ipv4Addr::LOCALHOST, port).into()),
+        true => match listen_at((Ipv6Addr::UNSPECIFIED, port).into()) {
+            Err(error) if !is_taken(&error) => listen_at((Ipv4Addr::UNSPECIFIED, port).into()),
+            result => result,
+        },
+    };
+    let Some(ports) = &settings.ports else { return listen_on(0) };
+    // Each rank starts at a port of its own, so that few try more than one.
+    let turn = ports.clone().cycle().skip(rank.index() % ports.len().max(1)).take(ports.len());
+    turn.map(listen_on).find(|result| !result.as_ref().is_err_and(is_taken)).unwrap_or_else(|| {
+        let (first, last) = (ports.start(), ports.end());
+        let text = format!(
+            "every port from {first} to {last} is taken; give --port-range a free port for each \
+             rank of a host"
+        );
+        Err(io::Error::new(ErrorKind::AddrInUse, text))
+    })
 }
 
 pub struct Socket {
@@ -51,8 +76,14 @@ fn moved(ready: &mut bool, mut call: impl FnMut() -> io::Result<usize>) -> io::R
 impl Socket {
     pub fn new(mut stream: TcpStream, registry: &Registry, token: Token) -> io::Result<Socket> {
         stream.set_nodelay(true)?;
+        socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(SILENCE_LIMIT))?;
         registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
         Ok(Socket { stream, readable: true, writable: true, ending: false })
+    }
+
+    /// Whether something has answered the call, whoever it is.
+    pub fn is_connected(&self) -> bool {
+        self.stream.peer_addr().is_ok()
     }
 
     /// Both ends then read the end of the stream.

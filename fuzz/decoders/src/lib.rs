@@ -39,7 +39,12 @@ fn deframe(mut wire: &[u8]) -> bool {
 }
 
 pub fn frames(input: &[u8]) -> bool {
-    let frame = Frame { follows: Position::START, start: Position::START, bytes: input };
+    let frame = Frame {
+        follows: Position::START,
+        start: Position::START,
+        consumed: Position::START,
+        bytes: input,
+    };
     deframe(input) | deframe(&[&frame.header(), input].concat())
 }
 

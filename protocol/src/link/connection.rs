@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::outbox::Outbox;
 use super::{Deframer, Handshake, Inbox, Link, LinkError};
 use crate::stream::StreamReader;
-use crate::{Incarnation, Rank};
+use crate::{Incarnation, Position, Rank};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 
@@ -24,11 +24,26 @@ pub trait Socket {
     fn write(&mut self, pieces: &[IoSlice]) -> io::Result<usize>;
 }
 
+/// The local end of every link: a rank and its host.
+pub trait Station {
+    /// Whether what has just been chosen for sending may leave the host.
+    fn may_send(&self) -> bool;
+
+    /// Before this position the rank needs nothing of what `peer` sent, if `peer` has to be told.
+    fn consumed(&self, peer: Rank) -> Position;
+
+    /// What an incarnation of `peer` has said that it consumed.
+    fn handle_consumed(&self, peer: Rank, incarnation: Incarnation, position: Position);
+
+    /// Flits were published in an inbox.
+    fn handle_arrival(&self);
+}
+
 /// All that outlasts a connection to one peer.
 pub struct Peer<R, W> {
     pub link: Link,
     pub sent: R,
-    inbox: W,
+    pub inbox: W,
     /// The key of the link's connection. Any other that names this peer is closed unread.
     pub connection: Option<usize>,
 }
@@ -57,7 +72,7 @@ impl<R, W: Inbox> Peer<R, W> {
 
 enum Phase {
     Opening { handshake: Box<Handshake>, deadline: Instant },
-    Open { peer: Rank, deframer: Deframer, outbox: Outbox },
+    Open { peer: Rank, incarnation: Incarnation, deframer: Deframer, outbox: Outbox },
 }
 
 pub struct Connection<S> {
@@ -67,7 +82,7 @@ pub struct Connection<S> {
     phase: Phase,
 }
 
-fn refused(error: LinkError) -> io::Error {
+pub(super) fn refused(error: LinkError) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, error)
 }
 
@@ -82,32 +97,48 @@ impl<S: Socket> Connection<S> {
         if let Phase::Opening { deadline, .. } = self.phase { Some(deadline) } else { None }
     }
 
+    /// Finds out whether the other end is still there: if not, the connection soon fails.
+    pub fn probe(&mut self) {
+        if let Phase::Open { outbox, .. } = &mut self.phase {
+            outbox.probe();
+        }
+    }
+
     /// Does a bounded amount of work, and says whether there was any. `key` is this connection's,
-    /// `peers` is by rank, and `arrived` is called after each frame.
+    /// and `peers` is by rank.
     pub fn pump<R: StreamReader, W: Inbox>(
         &mut self,
         key: usize,
         peers: &mut impl IndexMut<usize, Output = Peer<R, W>>,
         now: impl FnOnce() -> Instant,
-        mut arrived: impl FnMut(),
+        station: &impl Station,
     ) -> io::Result<bool> {
         if self.peer.is_some_and(|peer| peers[peer.index()].connection != Some(key)) {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
-        let Phase::Open { peer, deframer, outbox } = &mut self.phase else {
+        let Phase::Open { peer: rank, incarnation, deframer, outbox } = &mut self.phase else {
             return self.shake_hands(key, peers, now());
         };
-        let (peer, socket) = (&mut peers[peer.index()], &mut self.socket);
-        let sent =
-            socket.is_writable() && outbox.flush(&mut peer.sent, |pieces| socket.write(pieces))?;
+        let (peer, socket) = (&mut peers[rank.index()], &mut self.socket);
+        let consumed = station.consumed(*rank).min(peer.inbox.tail());
+        let sent = socket.is_writable()
+            && outbox.flush(
+                &mut peer.sent,
+                consumed,
+                || station.may_send(),
+                |pieces| socket.write(pieces),
+            )?;
         if !socket.is_readable() {
             return Ok(sent);
         }
         let count = socket.read(deframer.room())?;
         deframer.handle_read(count);
         while let Some(frame) = deframer.poll_frame().map_err(refused)? {
-            peer.inbox.scatter(frame).map_err(refused)?;
-            arrived();
+            station.handle_consumed(*rank, *incarnation, frame.consumed);
+            if !frame.bytes.is_empty() {
+                peer.inbox.scatter(frame).map_err(refused)?;
+                station.handle_arrival();
+            }
         }
         Ok(sent || count > 0)
     }
@@ -126,8 +157,9 @@ impl<S: Socket> Connection<S> {
             handshake.handle_input(&room[..moved]).map_err(refused)?;
             if let Some(proven) = handshake.poll_proven() {
                 let peer = &mut peers[proven.peer.index()];
+                self.peer = Some(proven.peer);
                 peer.link.handle_proof(handshake.side(), proven.incarnation).map_err(refused)?;
-                (peer.connection, self.peer) = (Some(key), Some(proven.peer));
+                peer.connection = Some(key);
             }
         }
         if let Some(peer) = handshake.poll_turn() {
@@ -141,7 +173,12 @@ impl<S: Socket> Connection<S> {
         match handshake.poll_proven() {
             Some(proven) if handshake.poll_output().is_empty() => {
                 let (deframer, outbox) = (Deframer::default(), Outbox::new(proven.received));
-                self.phase = Phase::Open { peer: proven.peer, deframer, outbox };
+                self.phase = Phase::Open {
+                    peer: proven.peer,
+                    incarnation: proven.incarnation,
+                    deframer,
+                    outbox,
+                };
             }
             _ if now >= *deadline => return Err(io::ErrorKind::TimedOut.into()),
             _ => {}

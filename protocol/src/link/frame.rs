@@ -1,7 +1,8 @@
 //! A frame is a run of whole records, byte for byte as they lie in the sender's stream.
 //!
 //! ```text
-//! | CRC-32 of the rest: u32 | size: u32 | follows: u64 | start: u64 | records: size bytes |
+//! | CRC-32 of the rest: u32 | size: u32 | follows: u64 | start: u64 | consumed: u64 |
+//! | records: size bytes |
 //! ```
 //!
 //! The top 12 bits of `size` check the other 20. Otherwise a damaged size would leave the receiver
@@ -11,7 +12,7 @@ use super::{LinkError, field};
 use crate::Position;
 use crate::stream::{MAX_BODY, WORD_BYTES, Word};
 
-pub const HEADER_BYTES: usize = 24;
+pub const HEADER_BYTES: usize = 32;
 /// The most bytes of records in a frame. The largest record fits.
 pub const MAX_FRAME_BYTES: usize = MAX_BODY + (4 << 10);
 const CRC_BYTES: usize = 4;
@@ -32,6 +33,8 @@ pub struct Frame<'b> {
     pub follows: Position,
     /// Where the first record lies: past `follows` if the sender left the rest of a segment empty.
     pub start: Position,
+    /// How much of the opposite stream the frame's sender no longer needs.
+    pub consumed: Position,
     pub bytes: &'b [u8],
 }
 
@@ -40,7 +43,8 @@ impl<'b> Frame<'b> {
         let mut header = [0; HEADER_BYTES];
         header[4..8].copy_from_slice(&size_field(self.bytes.len()).to_le_bytes());
         header[8..16].copy_from_slice(&self.follows.0.to_le_bytes());
-        header[16..].copy_from_slice(&self.start.0.to_le_bytes());
+        header[16..24].copy_from_slice(&self.start.0.to_le_bytes());
+        header[24..].copy_from_slice(&self.consumed.0.to_le_bytes());
         let mut crc = crc32fast::Hasher::new();
         crc.update(&header[CRC_BYTES..]);
         crc.update(self.bytes);
@@ -102,12 +106,13 @@ impl Deframer {
         let fields = &mut &header[CRC_BYTES..];
         let checked = u32::from_le_bytes(field(fields));
         let size = checked as usize % (1 << SIZE_BITS);
-        if checked != size_field(size) || size == 0 || size > MAX_FRAME_BYTES {
+        if checked != size_field(size) || size > MAX_FRAME_BYTES {
             return Err(LinkError::Damaged);
         }
         let Some(bytes) = rest.get(..size) else { return Ok(None) };
-        let [follows, start] = [(); 2].map(|()| Position(u64::from_le_bytes(field(fields))));
-        let frame = Frame { follows, start, bytes };
+        let [follows, start, consumed] =
+            [(); 3].map(|()| Position(u64::from_le_bytes(field(fields))));
+        let frame = Frame { follows, start, consumed, bytes };
         if frame.header() != *header || !frame.is_whole_records() {
             return Err(LinkError::Damaged);
         }
@@ -131,7 +136,12 @@ mod tests {
     }
 
     fn framed(bytes: &[u8]) -> Vec<u8> {
-        [&Frame { follows: Position(8), start: Position(16), bytes }.header()[..], bytes].concat()
+        [
+            &Frame { follows: Position(8), start: Position(16), consumed: Position(0), bytes }
+                .header()[..],
+            bytes,
+        ]
+        .concat()
     }
 
     fn deframe(mut wire: &[u8], pieces: &[usize]) -> Result<Vec<Vec<u8>>, LinkError> {
@@ -182,7 +192,7 @@ mod tests {
     #[test]
     fn a_good_checksum_does_not_excuse_bad_records() {
         let end_of_segment = Word::inline(0x7f, 0).0.to_le_bytes();
-        for bytes in [&record(16)[..16], &[0; 8], &[1; 3], &end_of_segment, &[]] {
+        for bytes in [&record(16)[..16], &[0; 8], &[1; 3], &end_of_segment] {
             assert_eq!(deframe(&framed(bytes), &[64]), Err(LinkError::Damaged));
         }
     }

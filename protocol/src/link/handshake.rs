@@ -18,7 +18,7 @@ use super::{LinkError, field};
 use crate::stream::WORD_BYTES;
 use crate::{Incarnation, Position, Rank};
 
-const MAGIC: [u8; 8] = *b"undylnk\x01";
+const MAGIC: [u8; 8] = *b"undylnk\x02";
 const GREETING_BYTES: usize = 36;
 const PROOF_BYTES: usize = 40;
 

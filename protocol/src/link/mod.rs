@@ -1,7 +1,7 @@
 //! A link copies a stream from one daemon to another, in each direction, over one connection.
 //!
 //! [`Link`] says when to connect and which connection to keep, a [`Handshake`] opens each
-//! connection, and frames follow. Nothing is acknowledged: a new connection starts with how far
+//! connection, and frames follow. No frame is acknowledged: a new connection starts with how far
 //! each side has received, and the other replays its log from there.
 
 mod connection;
@@ -11,7 +11,7 @@ mod inbox;
 mod outbox;
 mod reconnect;
 
-pub use connection::{Connection, Peer, Socket};
+pub use connection::{Connection, Peer, Socket, Station};
 pub use frame::{Deframer, Frame, FrameHeader, HEADER_BYTES, MAX_FRAME_BYTES};
 pub use handshake::{Credentials, Handshake, Nonce, Proven, Side};
 pub use inbox::Inbox;
@@ -34,6 +34,8 @@ pub enum LinkError {
     Damaged,
     #[error("a frame does not continue the stream")]
     OutOfPlace,
+    #[error("the peer asks for part of the log that is gone")]
+    Gone,
 }
 
 /// Takes the next fixed-size field off a message whose size is known to hold it.

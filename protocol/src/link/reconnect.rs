@@ -1,6 +1,6 @@
 //! When to connect to a peer, and which connection to keep.
 //!
-//! A link has at most one connection. Once anything has been sent it keeps one up, even while it
+//! A link has at most one connection. Once it has been used it keeps one up, even while it
 //! has nothing new: what was in flight to a daemon that died must go again.
 
 use std::time::{Duration, Instant};
@@ -78,6 +78,8 @@ impl Link {
             return Err(LinkError::Crossed);
         }
         (self.incarnation, self.connection) = (incarnation, Some(side));
+        // Its other end may never hear that the connection has broken.
+        self.is_used = true;
         self.end_rest();
         Ok(())
     }

@@ -177,6 +177,8 @@ impl Session {
 
     pub(super) fn begin_incarnation(&mut self, tether: &Tether) {
         tether.ask(Report::Joined { pid: process::real_pid() });
+        // The last incarnation may have died between publishing a flit and alerting the daemon.
+        tether.host.wake_daemon(tether.rank);
         self.endpoint.medium.recovering = tether.board().recovering.load(SeqCst);
     }
 

@@ -130,10 +130,14 @@ impl Medium for SharedLog {
 
     #[inline]
     fn published(&mut self, peer: Rank) {
-        match self.neighbours[peer.index()] {
-            Some(signals) => signals.messages.ring(),
-            None => self.host.wake_daemon(self.rank),
+        if let Some(signals) = self.neighbours[peer.index()] {
+            signals.messages.ring();
+            // The neighbour may have left since this call began.
+            if !(self.host.settings.several_hosts && self.host.is_linked(self.rank, peer)) {
+                return;
+            }
         }
+        self.host.alert_daemon(self.rank, peer);
     }
 
     fn logged_sends(&self) -> u64 {
@@ -152,9 +156,11 @@ impl Medium for SharedLog {
 
     fn consumed(&mut self, source: Rank, position: Position) {
         let consumed = self.host.consumed(self.rank, source);
-        let read = position
-            .0
-            .saturating_sub(consumed.swap(position.0, std::sync::atomic::Ordering::SeqCst));
+        let before = Position(consumed.swap(position.0, std::sync::atomic::Ordering::SeqCst));
+        if self.host.is_worth_reporting(source, before, position) {
+            self.host.alert_daemon(self.rank, source);
+        }
+        let read = position.0.saturating_sub(before.0);
         self.lap_left = self.lap_left.saturating_sub(read);
         if self.lap_left == 0 {
             self.lap_left = u64::MAX;

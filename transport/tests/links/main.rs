@@ -1,128 +1,24 @@
-//! Real sockets and a real log, with the daemons played by one thread.
+//! Real sockets and real logs, with the daemons played by one thread.
+
+mod cluster;
+mod hosts;
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::os::fd::AsRawFd;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use mio::{Events, Poll};
-use undying_log::{Descriptors, Host, Pool, Reader, SEGMENT_BYTES, Spiller, VolumeId, Writer};
-use undying_protocol::control::{Settings, Transport};
-use undying_protocol::link::{Credentials, Frame, Handshake, Inbox};
-use undying_protocol::stream::{MAX_BODY, StreamId, StreamReader, StreamWriter, Word};
+use undying_log::{SEGMENT_BYTES, Spiller};
+use undying_protocol::control::Report;
+use undying_protocol::link::{Credentials, Frame, Handshake};
+use undying_protocol::stream::{MAX_BODY, StreamId, Word};
 use undying_protocol::{Incarnation, Position, Rank};
-use undying_transport::Links;
 
-const SECRET: [u8; 32] = [7; 32];
-const RANKS: u32 = 3;
-const DEADLINE: Duration = Duration::from_secs(60);
-
-struct Daemon {
-    poll: Poll,
-    links: Links,
-}
-
-struct Cluster {
-    host: Arc<Host>,
-    daemons: Vec<Option<Daemon>>,
-    /// By sender, then receiver.
-    writers: Vec<Vec<Writer>>,
-    random: Rng,
-    _spill: std::fs::File,
-}
+use crate::cluster::{Cluster, RANKS, SECRET};
 
 impl Cluster {
-    fn new(seed: u64, log_memory: u64) -> Cluster {
-        let settings = Settings {
-            ranks: RANKS,
-            transport: Transport::Tcp,
-            secret: SECRET,
-            log_memory,
-            log_disk: 1 << 30,
-            ..Settings::default()
-        };
-        let spill = tempfile::tempfile().unwrap();
-        let agent = std::process::id() as i32;
-        let descriptors = Descriptors { agent, spill: spill.as_raw_fd(), ..Descriptors::default() };
-        let host = Arc::new(Host::create(settings, descriptors).unwrap().0);
-        let writers = host.ranks().map(|rank| {
-            let pool = Pool::new(host.clone(), rank, VolumeId::Messages);
-            host.ranks().map(|peer| Writer::new(pool.clone(), StreamId::To(peer))).collect()
-        });
-        let (writers, daemons) = (writers.collect(), host.ranks().map(|_| None).collect());
-        let mut cluster =
-            Cluster { host, daemons, writers, random: Rng::with_seed(seed), _spill: spill };
-        Rank::all(RANKS).for_each(|rank| cluster.restart(rank));
-        cluster
-    }
-
-    fn kill(&mut self, rank: Rank) {
-        self.daemons[rank.index()] = None;
-        self.host.orders(rank).daemon_port.store(0, SeqCst);
-    }
-
-    fn restart(&mut self, rank: Rank) {
-        self.kill(rank);
-        let (orders, poll) = (self.host.orders(rank), Poll::new().unwrap());
-        orders.daemon_incarnation.fetch_add(1, SeqCst);
-        let links = Links::new(self.host.clone(), rank, poll.registry(), 10).unwrap();
-        orders.daemon_port.store(links.port().into(), SeqCst);
-        self.daemons[rank.index()] = Some(Daemon { poll, links });
-    }
-
-    fn send(&mut self, from: usize, to: usize, size: usize) {
-        let word = Word::with_body(1, self.random.u32(..), size);
-        self.writers[from][to].append(word, |body| self.random.fill(body));
-    }
-
-    fn step(&mut self, rank: usize) -> bool {
-        let Some(Daemon { poll, links }) = &mut self.daemons[rank] else { return false };
-        let mut events = Events::with_capacity(256);
-        poll.poll(&mut events, Some(Duration::ZERO)).unwrap();
-        events.iter().for_each(|event| links.handle_event(event));
-        links.pump()
-    }
-
-    fn run_until(&mut self, mut is_done: impl FnMut(&Cluster) -> bool) {
-        let deadline = Instant::now() + DEADLINE;
-        loop {
-            let moved = (0..RANKS as usize).filter(|&rank| self.step(rank)).count();
-            if moved == 0 && is_done(self) {
-                return;
-            }
-            assert!(Instant::now() < deadline, "the links are stuck");
-        }
-    }
-
-    fn contents(&self, owner: Rank, stream: StreamId) -> Vec<(Position, Word, Vec<u8>)> {
-        let (mut reader, mut at) = (Reader::new(self.host.clone(), owner, stream), Position::START);
-        let next = || {
-            let record = reader.record(at)?;
-            at = record.end();
-            let body = reader.view(record.body(), record.word.body_size(), <[u8]>::to_vec);
-            Some((record.start, record.word, body))
-        };
-        std::iter::from_fn(next).collect()
-    }
-
-    /// Runs until every inbox is an exact copy, and no link has a timer left.
-    fn settle(&mut self) {
-        self.run_until(|cluster| {
-            let pairs = Rank::all(RANKS).flat_map(|a| Rank::all(RANKS).map(move |b| (a, b)));
-            cluster.daemons.iter().flatten().all(|daemon| daemon.links.timeout().is_none())
-                && pairs.filter(|(from, to)| from != to).all(|(from, to)| {
-                    cluster.contents(from, StreamId::To(to))
-                        == cluster.contents(to, StreamId::From(from))
-                })
-        });
-    }
-
     /// A connection to the daemon of rank 1.
     fn connect(&self) -> TcpStream {
-        let port = self.host.orders(Rank(1)).daemon_port.load(SeqCst) as u16;
+        let port = self.port(Rank(1));
         let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
         stream.set_nonblocking(true).unwrap();
         stream
@@ -197,7 +93,7 @@ fn a_segment_closed_early_is_closed_early_in_the_copy() {
     let mut cluster = Cluster::new(1, 1 << 30);
     let second = Position(SEGMENT_BYTES as u64);
     cluster.send(0, 1, 8);
-    assert!(cluster.writers[0][1].place_at(second, 8));
+    cluster.writers[0][1].skip_to(second);
     cluster.send(0, 1, 8);
     cluster.settle();
     assert_eq!(cluster.contents(Rank(1), StreamId::From(Rank(0)))[1].0, second);
@@ -206,7 +102,7 @@ fn a_segment_closed_early_is_closed_early_in_the_copy() {
 #[test]
 fn a_backlog_is_sent_from_the_spill_file_after_its_slots_are_reused() {
     let mut cluster = Cluster::new(1, 1 << 20);
-    let mut spiller = Spiller::new(cluster.host.clone(), Rank(0));
+    let mut spiller = Spiller::new(cluster.host(Rank(0)).clone(), Rank(0));
     cluster.send(0, 1, 8);
     cluster.settle();
     // The peer reads nothing, so the socket fills and a write stops in the middle of a segment.
@@ -215,7 +111,7 @@ fn a_backlog_is_sent_from_the_spill_file_after_its_slots_are_reused() {
         cluster.step(0);
         spiller.relieve();
     }
-    assert!(cluster.host.spilled_bytes(Rank(0)) > 8 << 20);
+    assert!(cluster.host(Rank(0)).spilled_bytes(Rank(0)) > 8 << 20);
     cluster.settle();
 }
 
@@ -235,17 +131,23 @@ fn only_the_secret_and_the_current_incarnation_get_in() {
 fn a_bad_frame_closes_its_connection_and_reaches_no_inbox() {
     let bytes = &Word::inline(1, 5).0.to_le_bytes();
     let wire = |follows, start| {
-        let frame = Frame { follows: Position(follows), start: Position(start), bytes };
+        let frame = Frame {
+            follows: Position(follows),
+            start: Position(start),
+            consumed: Position::START,
+            bytes,
+        };
         [&frame.header()[..], bytes].concat()
     };
     let mut damaged = wire(0, 0);
-    damaged[25] ^= 1;
+    damaged[33] ^= 1;
     let mut cluster = Cluster::new(1, 1 << 30);
+    cluster.kill(Rank(0));
     for bad in [damaged, wire(8, 8), wire(0, 8), wire(0, u64::MAX), vec![0xff; 64]] {
         let mut stream = cluster.pose(SECRET, 1).unwrap();
         stream.write_all(&bad).unwrap();
         cluster.run_until(|_| is_closed(&stream));
-        assert!(cluster.daemons[1].as_mut().unwrap().links.poll_trouble().is_some());
+        assert!(matches!(cluster.reports[1].pop(), Some(Report::Notice(_))));
     }
     assert_eq!(cluster.contents(Rank(1), StreamId::From(Rank(0))), []);
 }
