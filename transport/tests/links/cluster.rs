@@ -81,7 +81,8 @@ impl Cluster {
     pub fn place(&mut self, rank: Rank, home: usize) {
         self.homes[rank.index()] = home;
         self.order(rank, |orders| orders.whereabouts.set_elsewhere());
-        self.host(rank).orders(rank).whereabouts.arrive(0);
+        self.host(rank).orders(rank).whereabouts.expect(0);
+        self.host(rank).set_here(rank, true);
         let pool = Pool::new(self.host(rank).clone(), rank, VolumeId::Messages);
         let writers = Rank::all(RANKS).map(|peer| Writer::new(pool.clone(), StreamId::To(peer)));
         self.writers[rank.index()] = writers.collect();

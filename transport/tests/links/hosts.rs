@@ -149,7 +149,7 @@ fn what_is_kept_of_a_leaving_neighbour_moves_into_the_inbox() {
     cluster.send_into(9);
     cluster.send(1, 0, 8);
     cluster.kill(A);
-    host.orders(A).whereabouts.begin_leaving();
+    host.set_here(A, false);
     cluster.fence(A);
     for _ in 0..2 {
         cluster.await_rerouted(B);
