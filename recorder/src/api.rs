@@ -140,7 +140,9 @@ fn thread_state() -> &'static ThreadState {
 /// Until the guard is dropped, this thread's system calls and clock reads are neither trapped nor logged.
 #[inline(always)]
 pub fn enter() -> Inside {
-    Inside::of(thread_state())
+    let thread = thread_state();
+    thread.has_called_mpi.set(true);
+    Inside::of(thread)
 }
 
 /// Starts to record, or to replay, if this process may be a rank. Only the first call does anything.

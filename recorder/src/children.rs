@@ -17,7 +17,7 @@ use crate::journal::{self, Ask, Event};
 use crate::memory::Span;
 use crate::request::{Spawn, Wait};
 use crate::state::Recorder;
-use crate::{files, job, seat, signals, thread};
+use crate::{across, files, job, seat, signals, thread};
 
 /// The index of `si_pid`, and of `si_code`, among the 32-bit fields of a `siginfo_t`.
 const INFO_PID: usize = 4;
@@ -101,6 +101,10 @@ impl Recorder {
                 self.journal.abandon();
             }
             self.journal.attempt(SPAWN, &());
+            if across::may_move() {
+                across::keep_determinants();
+            }
+            across::await_right_to_write();
             self.children.starting = Some((how, None));
             return None;
         };
@@ -184,6 +188,9 @@ impl Recorder {
                 let (result, ended) = wait_for_child(call, wait);
                 let waited = (result, ended.map(|child| self.describe_reaping(child)));
                 self.journal.record(ask, &waited, outputs(result));
+                if waited.1.is_some() && across::may_move() {
+                    across::keep_determinants();
+                }
                 waited
             }
         };

@@ -12,9 +12,11 @@ use crate::memory::Span;
 use crate::request::{ClockRead, ClockUnit};
 use crate::seat::{self, Mode};
 use crate::state::{self, Recorder};
-use crate::{identity, thread};
+use crate::{across, identity, thread};
 
 pub const NANOSECONDS: i64 = 1_000_000_000;
+/// What `times` counts in.
+const TICK_NANOSECONDS: i64 = NANOSECONDS / 100;
 const MICROSECONDS: i64 = 1_000_000;
 /// Stands for every clock that has no fixed number, such as another thread's.
 const OTHER: usize = CLOCKS - 1;
@@ -47,6 +49,24 @@ fn real(clock: clockid_t) -> i64 {
         }
     }
     now.tv_sec * NANOSECONDS + now.tv_nsec
+}
+
+/// Makes the clocks that count from a host's start go on as on the rank's first host. `first` is
+/// given the calendar time at which each read 0 here, and returns the same for that host.
+pub fn keep_epochs(first: impl FnOnce([u64; 3]) -> [u64; 3]) {
+    const STEADY: [&[clockid_t]; 3] = [
+        &[libc::CLOCK_MONOTONIC, libc::CLOCK_MONOTONIC_COARSE],
+        &[libc::CLOCK_MONOTONIC_RAW],
+        &[libc::CLOCK_BOOTTIME, libc::CLOCK_BOOTTIME_ALARM],
+    ];
+    let here = STEADY.map(|clocks| (real(libc::CLOCK_REALTIME) - real(clocks[0])) as u64);
+    let first = first(here);
+    if across::has_moved() {
+        for ((clocks, here), first) in STEADY.into_iter().zip(here).zip(first) {
+            let offset = here.wrapping_sub(first) as i64;
+            clocks.iter().for_each(|&clock| OFFSETS[clock as usize].store(offset, Relaxed));
+        }
+    }
 }
 
 /// The fixed number of a CPU clock that is named by our own process or thread id.
@@ -237,6 +257,7 @@ impl Usage {
         for field in (0..4).filter(|_| !times.is_empty()) {
             times.set_long(field, self.ticks[field].follow(times.long(field), is_logged));
         }
-        self.ticks[4].follow(elapsed, is_logged)
+        let offset = OFFSETS[libc::CLOCK_MONOTONIC as usize].load(Relaxed) / TICK_NANOSECONDS;
+        self.ticks[4].follow(if is_logged { elapsed } else { elapsed + offset }, is_logged)
     }
 }

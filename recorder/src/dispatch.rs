@@ -14,7 +14,7 @@ use crate::seat::{self, Mode};
 use crate::signals::{self, WaitMask};
 use crate::state::{self, Recorder};
 use crate::thread::{self, ThreadState};
-use crate::{children, clock, files, identity, job, snapshot};
+use crate::{across, children, clock, files, identity, job, snapshot};
 
 /// `PR_SET_SYSCALL_USER_DISPATCH`.
 pub const SET_DISPATCH: c_int = 59;
@@ -209,6 +209,9 @@ fn journal(recorder: &mut Recorder, call: &mut Call, request: Request) -> Option
             recorder.signal(call, pid, signal)
         }
         Request::Close { first, last } => {
+            if across::has_several_hosts() {
+                recorder.files.flush_before_closing(first, last);
+            }
             recorder.files.forget(first, last);
             return None;
         }

@@ -8,7 +8,7 @@ use undying_protocol::Divergence;
 use undying_protocol::control::Report;
 use undying_tether::Tether;
 
-use crate::{journal, seat};
+use crate::{across, journal, seat};
 
 /// Has this process done something that a replay cannot repeat?
 static IS_UNREPLAYABLE: AtomicBool = AtomicBool::new(false);
@@ -48,13 +48,21 @@ pub fn forbid_replay(reason: impl Display) {
     }
     let is_news = !IS_UNREPLAYABLE.swap(true, Relaxed);
     if seat::holds_journal() {
-        tether().board().unreplayable.store(true, SeqCst);
+        mark_unreplayable();
         if is_news {
             tether().notice(format!(
                 "a rank cannot be replayed past {reason}; if it fails, the whole job restarts"
             ));
         }
     }
+}
+
+/// The launcher must know before anything can see the effect, or it would replay a lost host's rank.
+pub fn mark_unreplayable() {
+    if !tether().board().unreplayable.swap(true, SeqCst) {
+        across::keep_determinants();
+    }
+    across::await_right_to_write();
 }
 
 pub fn is_unreplayable() -> bool {

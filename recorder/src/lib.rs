@@ -7,6 +7,7 @@
 //! Whatever runs here may have interrupted `malloc`, and must leave the program's heap as it is. So it
 //! calls nothing in libc that allocates.
 
+mod across;
 mod api;
 mod children;
 mod clock;

@@ -17,7 +17,7 @@ use undying_protocol::Position;
 use crate::job::Table;
 use crate::journal::{self, Journal};
 use crate::state::{self, Recorder};
-use crate::{cpu, dispatch, identity, job, thread, vdso};
+use crate::{across, cpu, dispatch, identity, job, thread, vdso};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -136,6 +136,7 @@ fn start_unless(is_too_late: impl FnOnce(Seat) -> bool) {
         return;
     }
     let board = tether.board();
+    undying_undo::name_files_as_in(&tether.settings().job_dir);
     let mut journal = Journal::private();
     match board.journal_key.load(SeqCst) {
         _ if job::is_solo() && board.started().pid != real_pid() => return,
@@ -144,6 +145,7 @@ fn start_unless(is_too_late: impl FnOnce(Seat) -> bool) {
         _ => {}
     }
     HOLDS_JOURNAL.store(journal.is_shared(), Relaxed);
+    across::begin_life();
     state::adopt(Recorder::new(journal));
     MODE.store(Mode::Recording as u8, SeqCst);
     vdso::divert();
@@ -165,7 +167,9 @@ impl Recorder {
         if self.journal.is_shared() && !is_settled() && !journal::is_replaying() {
             let board = job::tether().board();
             // With no journal, a restart would repeat those changes.
-            board.unreplayable.fetch_or(crate::files::has_changed_any(), SeqCst);
+            if crate::files::has_changed_any() {
+                job::mark_unreplayable();
+            }
             board.journal_key.store(0, SeqCst);
             HOLDS_JOURNAL.store(false, Relaxed);
             self.journal.unshare();
@@ -197,6 +201,9 @@ pub fn claim(regenerating: &'static AtomicBool) {
         HOLDS_JOURNAL.store(recorder.journal.is_shared(), Relaxed);
         recorder.files.publish_pipe_progress();
     });
+    if is_first_claim {
+        across::begin_life();
+    }
     crate::files::publish_written();
     if is_first_claim {
         board.unreplayable.store(job::is_unreplayable(), SeqCst);

@@ -12,6 +12,8 @@ pub struct ThreadState {
     selector: Cell<u8>,
     /// True of at most one thread, which alone may touch the journal.
     pub is_journalled: Cell<bool>,
+    /// Set by every entry into the runtime, and cleared by whoever wants to know.
+    pub has_called_mpi: Cell<bool>,
 }
 
 impl ThreadState {

@@ -81,6 +81,10 @@ impl Layout {
         job_dir.join("undo")
     }
 
+    pub fn portable(job_dir: &Path) -> PathBuf {
+        Layout::all(job_dir).join("portable")
+    }
+
     pub fn load_names(&self) -> io::Result<BTreeMap<PathBuf, Before>> {
         let mut names = BTreeMap::new();
         // A rollback that was cut short as it began the record anew has left no such folder.

@@ -11,6 +11,10 @@ use crate::entry::{self, Before, Layout};
 /// Starts an empty record of the job's changes from now on, in place of any with this number.
 pub fn begin(job_dir: &Path, generation: u64) -> io::Result<()> {
     let layout = Layout::of(job_dir, generation);
+    if !Layout::all(job_dir).exists() {
+        DirBuilder::new().recursive(true).mode(0o700).create(Layout::all(job_dir))?;
+        File::create(Layout::portable(job_dir))?;
+    }
     // The names go first and at once, so a record that is half removed asks for nothing to be restored.
     discard(&layout.names())?;
     for folder in Layout::FOLDERS.map(|folder| layout.root.join(folder)) {

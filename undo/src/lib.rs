@@ -14,6 +14,7 @@
 //!     spoiled      why a rollback would be wrong
 //!     missed       part of an input that somebody else has changed
 //!     children     present if a rank started a process, whose changes nobody sees
+//! JOB_DIR/undo/portable      present if an ID is the same on every host
 //! JOB_DIR/displaced/N/PATH    what the job had written when it was rolled back for the Nth time
 //! ```
 //!
@@ -25,11 +26,13 @@
 mod entry;
 mod facts;
 mod generations;
+mod mounts;
 mod rollback;
 mod store;
 
 pub use entry::Excerpt;
-pub use facts::{Facts, FileId, descriptor_path, path_of};
+pub use facts::{Facts, FileId, descriptor_path, path_of, refresh};
 pub use generations::{begin, forget, sync};
+pub use mounts::{is_remote, name_files_as_in};
 pub use rollback::{Error, Rollback, roll_back};
 pub use store::Store;

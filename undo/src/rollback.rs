@@ -42,6 +42,7 @@ pub struct Rollback {
 ///
 /// Only an [`Error::Io`] or a kill can leave the work half done, and then it can be repeated.
 pub fn roll_back(job_dir: &Path, generation: u64) -> Result<Rollback, Error> {
+    crate::name_files_as_in(job_dir);
     let layout = Layout::of(job_dir, generation);
     if let Ok(reason) = fs::read_to_string(layout.spoiled()) {
         return Err(Error::Spoiled(reason));

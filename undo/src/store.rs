@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use rustix::fs::{CWD, FileType, RenameFlags};
 use rustix::io::Errno;
 
 use crate::entry::{self, Before, Excerpt, Layout, Name, Original};
-use crate::{Facts, FileId, descriptor_path, path_of};
+use crate::{Facts, FileId, descriptor_path, is_remote, path_of, refresh};
 
 /// A rank's handle on the record. Paths are absolute, with no symbolic link before the last name.
 #[derive(Debug)]
@@ -18,11 +18,21 @@ pub struct Store {
     layout: Layout,
     /// A later generation is what a job resumes from after a crash of the machine.
     is_durable: bool,
+    /// Any generation may be needed after this host has been lost.
+    may_lose_host: bool,
 }
 
 impl Store {
     pub fn of(job_dir: &Path, generation: u64) -> Store {
-        Store { layout: Layout::of(job_dir, generation), is_durable: generation > 0 }
+        Store {
+            layout: Layout::of(job_dir, generation),
+            is_durable: generation > 0,
+            may_lose_host: false,
+        }
+    }
+
+    pub fn for_several_hosts(self) -> Store {
+        Store { may_lose_host: true, ..self }
     }
 
     /// Whether the launcher has dropped this generation, which explains any error.
@@ -137,6 +147,11 @@ impl Store {
         self.publish(&self.layout.children(), |_| Ok(()))
     }
 
+    pub fn has_children(&self) -> bool {
+        refresh(&self.layout.root);
+        self.layout.children().exists()
+    }
+
     fn was_directory(&self, path: &Path) -> io::Result<bool> {
         for ancestor in path.ancestors() {
             let name = entry::load::<Name>(&self.layout.name(ancestor))?;
@@ -172,7 +187,11 @@ impl Store {
         let outcome = File::create_new(&draft)
             .and_then(|mut file| {
                 fill(&mut file)?;
-                if self.is_durable { file.sync_all() } else { Ok(()) }
+                if self.is_durable || self.may_lose_host && is_remote(file.as_fd()) {
+                    file.sync_all()
+                } else {
+                    Ok(())
+                }
             })
             .and_then(|()| {
                 match rustix::fs::renameat_with(CWD, &draft, CWD, entry, RenameFlags::NOREPLACE) {

@@ -26,7 +26,7 @@ global_asm!(
     .pushsection .tdata.undying_thread, "awT", @progbits
     .type undying_thread, @tls_object
     undying_label undying_thread
-    .byte {outside}, 0
+    .byte {outside}, 0, 0
     .popsection
 
     .pushsection .bss.undying_stubs, "aw", @nobits

@@ -6,16 +6,18 @@ use std::path::PathBuf;
 
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
+use undying_protocol::Position;
+use undying_protocol::file_book::Question;
 use undying_undo::{Facts, FileId};
 
 use super::once::{Effect, Verdict, once};
 use super::table::{Files, Hold, Kind};
-use super::{as_path, borrow, keep};
+use super::{as_path, borrow, declare, keep};
 use crate::cpu::Call;
 use crate::journal::{Ask, Event};
 use crate::request::{Change, Target};
 use crate::state::Recorder;
-use crate::{identity, job};
+use crate::{across, identity, job};
 
 /// Where a change applies. A path is empty if the call is bound to fail.
 #[derive(Default, Serialize, Deserialize)]
@@ -101,12 +103,22 @@ impl Change {
 pub struct NameChange<'a> {
     pub call: &'a Call,
     pub change: Change,
+    pub files: &'a Files,
 }
 
 impl NameChange<'_> {
     /// The name whose coming or going shows that the change was made.
     fn telltale<'p>(&self, places: &'p Places) -> &'p [u8] {
         if self.change.subject().0 == Event::Create { &places.to } else { &places.from }
+    }
+
+    fn declare(&self, places: &Places, at: Position) {
+        if let Change::Rename { .. } | Change::Link { .. } = self.change {
+            declare::flush_path(as_path(&places.from), self.files);
+        }
+        let length =
+            if let Change::Truncate(_, length) = self.change { Some(length) } else { None };
+        declare::change(places.victim.zip(length), at);
     }
 }
 
@@ -123,13 +135,21 @@ impl Effect for NameChange<'_> {
     }
 
     fn probe(&self, places: &Places) -> u64 {
+        let path = as_path(self.telltale(places));
+        if let Some(folder) = path.parent().filter(|_| across::has_several_hosts()) {
+            undying_undo::refresh(folder);
+        }
         id_at(self.telltale(places)).map_or(0, |id| id.0 >> 1 | 1)
     }
 
-    fn perform(&self, places: &Places, _: u64) -> i64 {
+    fn perform(&self, places: &Places, _: u64, at: Position) -> i64 {
         if !self.telltale(places).is_empty() {
             keep::before_effect(self.telltale(places));
             self.change.keep(places);
+            if across::may_move() {
+                self.declare(places, at);
+            }
+            across::await_right_to_write();
         }
         self.call.execute()
     }
@@ -148,17 +168,27 @@ impl Recorder {
             Target::Path(path) => path.name.to_bytes().to_vec(),
             Target::Descriptor(fd) => self.files.seekable(fd)?.name().to_vec(),
         };
-        let outcome = once(&mut self.journal, Ask::new(event, &name), &NameChange { call, change });
+        let effect = NameChange { call, change, files: &self.files };
+        let outcome = once(&mut self.journal, Ask::new(event, &name), &effect);
         if outcome.result >= 0 && event == Event::Resize {
             if !outcome.is_replayed {
                 self.journal.detach(&outcome.plan.from);
             } else if self.journal.is_detached(&outcome.plan.from) {
-                change.keep(&outcome.plan);
-                call.execute();
+                effect.perform(&outcome.plan, outcome.before, self.journal.position());
             }
         }
         if outcome.result >= 0 && outcome.is_replayed {
             self.files.follow(change, &outcome.plan);
+        }
+        if outcome.result >= 0
+            && across::may_move()
+            && matches!(event, Event::Remove | Event::Rename)
+        {
+            let Places { from, to, victim } = &outcome.plan;
+            self.files.local.follow(as_path(from), (event == Event::Rename).then(|| as_path(to)));
+            if let Some(FileId(file)) = victim.filter(|_| !outcome.is_replayed && from != to) {
+                across::tell(Question::Forget { file });
+            }
         }
         Some(outcome.result)
     }
@@ -179,6 +209,12 @@ impl Recorder {
             job::forbid_replay("the truncation of a file that its wrapper opened");
         }
         self.journal.detach(file.name());
+        match call.number {
+            libc::SYS_ftruncate => {
+                declare::change(Some((file.real.borrow().0, from)), self.journal.position())
+            }
+            _ => declare::unlogged(fd, from),
+        }
         file.before_change(borrow(fd), from);
         let result = call.execute();
         self.journal.record(ask, &result, None);

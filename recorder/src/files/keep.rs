@@ -7,19 +7,24 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
+use undying_protocol::Position;
+use undying_protocol::file_book::{Question, Stroke};
 use undying_undo::{Excerpt, Facts, FileId, Store, path_of};
 
 use super::table::{Kind, OpenFile};
-use super::{as_path, borrow, error_of, result_of};
+use super::{as_path, borrow, declare, error_of, result_of};
 use crate::job::{self, Table};
 use crate::request::Target;
-use crate::{identity, journal, lock, seat};
+use crate::{across, identity, journal, lock, seat};
 
 const MAX_SYMBOLIC_LINKS: usize = 8;
+/// How far a file server's clock may be behind the launcher's.
+const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
 static HAS_LOST_SIGHT: AtomicBool = AtomicBool::new(false);
 static HAS_CHANGED_ANY: AtomicBool = AtomicBool::new(false);
@@ -27,7 +32,8 @@ static HAS_CHANGED_ANY: AtomicBool = AtomicBool::new(false);
 static WRITTEN_EARLY: Mutex<Vec<FileId>> = Mutex::new(Vec::new());
 
 fn store_of(generation: u64) -> Store {
-    Store::of(&job::tether().settings().job_dir, generation)
+    let store = Store::of(&job::tether().settings().job_dir, generation);
+    if across::has_several_hosts() { store.for_several_hosts() } else { store }
 }
 
 /// What has been kept since the job started.
@@ -39,6 +45,8 @@ pub fn store() -> Store {
 fn stores() -> impl Iterator<Item = Store> {
     let host = &job::tether().host;
     let current = host.generation();
+    // A generation must not take a file's state while another host may change it for the last one.
+    across::await_right_to_write();
     host.kept_generations().filter(move |&generation| generation <= current).map(store_of)
 }
 
@@ -123,17 +131,14 @@ pub fn before_effect(path: &[u8]) {
     }
     if !HAS_CHANGED_ANY.swap(true, Relaxed) && !seat::holds_journal() && !seat::is_settled() {
         // If this process is to be the rank, nothing would keep a restart from repeating the change.
-        job::tether().board().unreplayable.store(true, SeqCst);
+        job::mark_unreplayable();
     }
+    across::await_right_to_write();
 }
 
 /// A wrapper that runs again must not destroy what replay takes to be there.
 fn before_destroying(facts: &Facts, path: &Path) {
-    if !seat::holds_journal()
-        && seat::is_settled()
-        && facts.is_regular()
-        && Table::Written.has_bit(facts.id.0)
-    {
+    if !seat::holds_journal() && seat::is_settled() && facts.is_regular() && is_written(facts.id) {
         job::diverge(
             "the restart of its wrapper",
             format!("a rank's writes to {}", path.display()),
@@ -142,19 +147,42 @@ fn before_destroying(facts: &Facts, path: &Path) {
     }
 }
 
+fn is_written(id: FileId) -> bool {
+    Table::Written.has_bit(id.0)
+        || across::has_several_hosts() && across::ask(Question::Writers { file: id.0 })[0] != 0
+}
+
 fn note_written(id: FileId) {
     Table::Written.set_bit(id.0);
     Table::Written.set_bit(job::key_of((id, job::tether().rank)));
 }
 
-/// Whether another rank may have written the file since the job's table was last empty.
-pub fn may_have_other_writer(id: FileId) -> bool {
+fn taken_back(id: FileId, length: u64) -> u64 {
+    job::key_of((id, job::tether().rank, length))
+}
+
+pub fn note_taken_back(id: FileId, length: u64) {
+    Table::Written.set_bit(taken_back(id, length));
+}
+
+/// Whether an earlier life took the file back to `length`, and no other rank has written it.
+pub fn was_rewritten_alone(id: FileId, length: u64) -> bool {
+    if across::has_several_hosts() {
+        let [_, has_other_writer, last_cut] = across::ask(Question::Writers { file: id.0 });
+        return has_other_writer == 0 && last_cut == length;
+    }
     let mut others = job::tether().host.ranks().filter(|&rank| rank != job::tether().rank);
-    others.any(|rank| Table::Written.has_bit(job::key_of((id, rank))))
+    Table::Written.has_bit(taken_back(id, length))
+        && !others.any(|rank| Table::Written.has_bit(job::key_of((id, rank))))
 }
 
 pub fn publish_written() {
-    lock(&WRITTEN_EARLY).drain(..).for_each(note_written);
+    for id in std::mem::take(&mut *lock(&WRITTEN_EARLY)) {
+        note_written(id);
+        if across::may_move() {
+            declare::stroke(id, Stroke::Early, Position::START);
+        }
+    }
 }
 
 pub fn before_creation(path: &Path) {
@@ -201,10 +229,31 @@ impl OpenFile {
     pub fn before_change(&self, fd: BorrowedFd<'_>, offset: u64) {
         before_effect(self.name());
         self.keep_from(fd, offset);
+        across::await_right_to_write();
+    }
+
+    /// Tells the launcher's book of a file that the job may have written, and learns whether it has.
+    pub fn before_reading(&self, fd: RawFd) {
+        if !across::may_move() || !matches!(self.kind, Kind::File) || self.is_known_as_read.get() {
+            return;
+        }
+        let started = job::tether().settings().started_ns.into();
+        let is_recent = |facts: &Facts| (facts.changed + CLOCK_SKEW).as_nanos() >= started;
+        if let Some(facts) = Facts::of(borrow(fd)).ok().filter(is_recent) {
+            self.is_known_as_read.set(true);
+            if across::ask(Question::Read { file: facts.id.0 })[0] != 0 {
+                Table::Touched.set_bit(facts.id.0);
+            }
+        }
     }
 
     /// Takes back what the program is about to write again.
-    pub fn cut(&self, fd: RawFd, length: u64) {
+    pub fn cut(&self, fd: RawFd, length: u64, at: Position) {
+        declare::change(Some((self.real.borrow().0, length)), at);
+        self.cut_undeclared(fd, length);
+    }
+
+    pub fn cut_undeclared(&self, fd: RawFd, length: u64) {
         self.before_change(borrow(fd), length);
         if let Err(error) = rustix::fs::ftruncate(borrow(fd), length) {
             job::diverge(

@@ -4,10 +4,12 @@
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::SeqCst;
 
-use undying_undo::Facts;
+use undying_protocol::file_book::Question;
+use undying_undo::{Facts, FileId};
 
 use super::table::OpenFile;
 use super::{as_path, borrow, offset_of};
+use crate::across;
 use crate::cpu::Call;
 use crate::job::{self, Table};
 use crate::journal::{Ask, Event};
@@ -16,6 +18,14 @@ use crate::state::Recorder;
 
 /// A file's count has all its lockings in the low half, and the exclusive ones in the high half.
 const EXCLUSIVE: u64 = 1 << 32;
+
+/// Adds `step` to the file's count, and returns that.
+fn count_lockings(file: FileId, step: u64) -> u64 {
+    if across::may_move() {
+        return across::ask(Question::CountLock { file: file.0, step })[0];
+    }
+    Table::LockCounts.word(file.0).fetch_add(step, SeqCst).wrapping_add(step)
+}
 
 #[derive(Default)]
 pub struct Locks {
@@ -127,9 +137,12 @@ impl Recorder {
                 } else {
                     1 + u64::from(lock.is_exclusive()) * EXCLUSIVE
                 };
-                let count =
-                    Table::LockCounts.word(file.id.0).fetch_add(step, SeqCst).wrapping_add(step);
+                let count = count_lockings(file.id, step);
                 self.journal.record(ask, &(result, count), None);
+                if lock.unlocks() && across::may_move() {
+                    // A replay that ended before this would need the lock back.
+                    across::keep_determinants();
+                }
                 (result, count)
             }
         };
@@ -149,7 +162,7 @@ impl OpenFile {
             return;
         }
         let is_locked = locks.take_again(fd);
-        let count = Table::LockCounts.word(self.id.0).load(SeqCst);
+        let count = count_lockings(self.id, 0);
         let was_shared = !locks.calls.iter().any(Lock::is_exclusive);
         if !is_locked
             || !(count == locks.count || was_shared && count / EXCLUSIVE == locks.count / EXCLUSIVE)

@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 use undying_undo::Facts;
 
 use super::table::Hold;
-use super::{as_path, borrow, keep};
+use super::{as_path, borrow, declare, keep};
 use crate::children;
 use crate::cpu::Call;
 use crate::job;
@@ -21,7 +21,7 @@ const DESCRIPTOR: usize = 4;
 /// Libraries map these to hold no results: POSIX semaphores, and the mark of LLVM's OpenMP runtime.
 const HARMLESS: [&str; 2] = ["/dev/shm/sem.", "/__KMP_REGISTERED_LIB_"];
 
-fn is_harmless(path: &str) -> bool {
+pub(super) fn is_harmless(path: &str) -> bool {
     HARMLESS.iter().any(|part| path.contains(part))
 }
 
@@ -63,6 +63,7 @@ impl Recorder {
             self.journal.replay::<(u64, Duration, bool)>(ask)
         else {
             file.require_real();
+            file.before_reading(fd);
             self.journal.record(
                 ask,
                 &(facts.length, facts.modified, keep::is_pristine(&facts)),
@@ -72,6 +73,7 @@ impl Recorder {
                 job::forbid_replay(format_args!("its writable shared mapping of {name}"));
             }
             if writes {
+                declare::unlogged(fd, 0);
                 file.before_change(borrow(fd), 0);
             }
             return Some(None);

@@ -5,16 +5,19 @@
 //! was. Reads get what they got before. So all that replay has to rebuild is the open descriptors.
 
 mod change;
+mod declare;
 mod image;
 mod keep;
 mod locks;
 mod map;
+mod mend;
 mod once;
 mod open;
 mod pipes;
 mod place;
 mod read;
 mod table;
+mod turn;
 mod watch;
 mod write;
 

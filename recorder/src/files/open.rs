@@ -14,12 +14,12 @@ use undying_undo::{Facts, FileId, descriptor_path, path_of};
 use super::change::NameChange;
 use super::once::once;
 use super::table::{Files, Hold, Kind, OpenFile};
-use super::{as_path, borrow, error_of, keep, offset_of, result_of, seek};
+use super::{as_path, borrow, declare, error_of, keep, offset_of, result_of, seek};
 use crate::cpu::Call;
-use crate::job;
 use crate::journal::{Ask, Event};
 use crate::request::{Change, Open, Target};
 use crate::state::Recorder;
+use crate::{across, job};
 
 /// `/dev/random` and `/dev/urandom`.
 const RANDOM_DEVICES: [(u32, u32); 2] = [(1, 8), (1, 9)];
@@ -97,6 +97,12 @@ impl Open {
         true
     }
 
+    /// The file that the call is about to empty.
+    fn victim(&self) -> Option<FileId> {
+        let path = keep::locate(Target::Path(self.path))?;
+        Some(Facts::at(&path).ok()??.id).filter(|_| self.flags().contains(OFlags::TRUNC))
+    }
+
     /// Opens the same path, changing nothing.
     fn repeat(&self, call: &Call) -> i64 {
         let mode = Mode::empty();
@@ -113,7 +119,11 @@ impl Recorder {
         let name = open.path.name.to_bytes();
         let ask = Ask::new(Event::Open, name).with(open.flags as u32);
         let creation = open.flags().contains(OFlags::CREATE | OFlags::EXCL).then(|| {
-            let creation = NameChange { call, change: Change::Create(Target::Path(open.path)) };
+            let creation = NameChange {
+                call,
+                change: Change::Create(Target::Path(open.path)),
+                files: &self.files,
+            };
             once(&mut self.journal, Ask::new(Event::Create, name), &creation)
         });
         if let Some(failed) = creation.as_ref().filter(|creation| creation.result < 0) {
@@ -130,7 +140,8 @@ impl Recorder {
             let is_emptied = |file: &Rc<OpenFile>| {
                 open.flags().contains(OFlags::TRUNC) && self.journal.is_detached(file.name())
             };
-            self.files.regular(fd).filter(is_emptied).inspect(|file| file.cut(fd, 0));
+            let at = self.journal.position();
+            self.files.regular(fd).filter(is_emptied).inspect(|file| file.cut(fd, 0, at));
             return fd.into();
         }
         let result = match creation {
@@ -144,6 +155,10 @@ impl Recorder {
             None => {
                 if open.keep() {
                     keep::before_effect(name);
+                    if across::may_move() {
+                        declare::change(open.victim().map(|id| (id, 0)), self.journal.position());
+                    }
+                    across::await_right_to_write();
                 }
                 call.execute()
             }
@@ -194,6 +209,10 @@ impl Files {
             Opened::Kernels => (Kind::Volatile, FileId(0), name()),
             Opened::NamedPipe => (Kind::NamedPipe, FileId(0), name()),
             Opened::Found(found) => {
+                let may_write = open.flags().intersects(OFlags::WRONLY | OFlags::RDWR);
+                if may_write && across::has_several_hosts() && !found.is_nameless {
+                    self.local.note(as_path(&found.path));
+                }
                 (if found.is_regular { Kind::File } else { Kind::Volatile }, found.id, found.path)
             }
             Opened::SameAs(other) => match self.get(other) {

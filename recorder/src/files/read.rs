@@ -38,6 +38,7 @@ impl Recorder {
         }
 
         file.require_real();
+        file.before_reading(fd);
         let traffic = match &file.kind {
             Kind::Foreign(pipe) => Some(pipe),
             _ => None,

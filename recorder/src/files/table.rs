@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use undying_os::descriptor::first_high;
 use undying_undo::{Facts, FileId, path_of};
 
+use super::declare::Run;
 use super::locks::Locks;
+use super::mend::{LocalFiles, Ruling};
 use super::pipes::{Channel, Foreign};
 use super::{as_path, borrow, image, offset_of, seek};
 use crate::cpu::Call;
@@ -68,6 +70,8 @@ pub struct OpenFile {
     /// In this generation, changes from this offset on need nothing more kept for a rollback.
     pub kept_below: Cell<Option<(u64, u64)>>,
     pub locks: RefCell<Locks>,
+    /// The launcher's book knows that this rank reads it.
+    pub is_known_as_read: Cell<bool>,
 }
 
 impl OpenFile {
@@ -81,6 +85,7 @@ impl OpenFile {
             appends: Cell::new(flags & libc::O_APPEND != 0),
             kept_below: Cell::new(None),
             locks: RefCell::default(),
+            is_known_as_read: Cell::new(false),
         }
     }
 
@@ -230,6 +235,10 @@ pub struct Files {
     pub(super) write_ends: BTreeMap<u64, u64>,
     /// The directory that replay could not change to.
     pub(super) missing_directory: Option<Vec<u8>>,
+    pub(super) run: Option<Run>,
+    /// The last one that mending asked for.
+    pub(super) ruling: Option<Ruling>,
+    pub(super) local: LocalFiles,
 }
 
 impl Files {
@@ -338,6 +347,8 @@ impl Files {
             }
         }
         self.refresh_marks();
+        self.local.require_here();
+        self.ruling = None;
 
         self.iter().for_each(|(fd, file)| file.lock_again(fd));
         if let Some(directory) = self.missing_directory.take() {

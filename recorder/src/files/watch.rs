@@ -10,10 +10,10 @@ use undying_os::descriptor::first_high;
 use undying_undo::Facts;
 
 use super::table::Mark;
-use super::{borrow, keep, map};
+use super::{borrow, declare, keep, map};
 use crate::cpu::Call;
 use crate::request::{Request, Target};
-use crate::{children, job};
+use crate::{across, children, job};
 
 /// How many descriptors, from `first_high`, may be ours.
 const HIGH_DESCRIPTORS: RawFd = 16;
@@ -98,7 +98,10 @@ fn before_write(fd: RawFd, from: u64) {
         job::forbid_replay(CHANGE);
         let appends = rustix::fs::fcntl_getfl(borrow(fd))
             .is_ok_and(|flags| flags.contains(rustix::fs::OFlags::APPEND));
-        keep::before_bytes(borrow(fd), if appends && from == 0 { u64::MAX } else { from });
+        let from = if appends && from == 0 { u64::MAX } else { from };
+        declare::unlogged(fd, from);
+        keep::before_bytes(borrow(fd), from);
+        across::await_right_to_write();
     }
 }
 

@@ -1,22 +1,24 @@
 //! Writes, and the calls that copy from one descriptor to another.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::os::fd::{AsFd, RawFd};
 
 use serde::{Deserialize, Serialize};
-use undying_protocol::Divergence;
+use undying_protocol::{Divergence, Position};
 use undying_undo::{Facts, descriptor_path};
 
+use super::declare::{self, Run};
 use super::once::{Effect, Verdict, once};
 use super::read::read_exactly_at;
 use super::table::{Kind, Mark, OpenFile};
 use super::{as_path, borrow, keep, offset_of, pipes, seek, watch};
 use crate::cpu::Call;
-use crate::job::{self, Table};
 use crate::journal::{self, Ask, Event};
 use crate::memory::{Buffers, Span};
 use crate::request::{Copy, Request, Transfer};
 use crate::state::Recorder;
+use crate::{across, job};
 
 const COPY_CHUNK: usize = 256 << 10;
 const MAX_RECENT_FILES: usize = 4096;
@@ -60,7 +62,8 @@ fn write_all_at(fd: RawFd, mut offset: u64, mut bytes: &[u8]) -> bool {
 }
 
 fn length_of(fd: RawFd) -> u64 {
-    Facts::of(borrow(fd)).map_or(0, |facts| facts.length)
+    let ask = if across::has_several_hosts() { Facts::fresh } else { Facts::of };
+    ask(borrow(fd)).map_or(0, |facts| facts.length)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,6 +78,8 @@ struct Write<'a> {
     file: &'a OpenFile,
     transfer: Transfer,
     previous_end: Option<u64>,
+    /// It needs no declaring, and the next write may follow it likewise.
+    is_in_run: Cell<bool>,
 }
 
 impl Write<'_> {
@@ -85,6 +90,23 @@ impl Write<'_> {
 
     fn appends(&self) -> bool {
         self.file.is_regular() && (self.transfer.append || self.file.appends.get())
+    }
+
+    fn perform_declared(&self, start: u64, at: Position) -> i64 {
+        let (fd, appends) = (self.transfer.fd, self.appends());
+        let mut leave = declare::Leave { may_run: true, has_other_writer: false };
+        if !self.is_in_run.get() {
+            let end = start.saturating_add(self.transfer.buffers.len() as u64);
+            leave = self.file.declare_write(fd, (start, end), appends, at);
+        }
+        self.is_in_run.set(leave.may_run);
+        self.file.before_change(borrow(fd), start);
+        let result = self.call.execute();
+        if appends && leave.has_other_writer {
+            // The next to append must find it there.
+            declare::flush(borrow(fd));
+        }
+        result
     }
 
     fn replay_in_file(&self, start: u64, length: usize) {
@@ -148,13 +170,14 @@ impl Effect for Write<'_> {
         if self.appends() { length_of(fd) } else { offset.or_else(|| offset_of(fd)).unwrap_or(0) }
     }
 
-    fn perform(&self, _: &Plan, start: u64) -> i64 {
+    fn perform(&self, _: &Plan, start: u64, at: Position) -> i64 {
         match &self.file.kind {
             Kind::Own(_) => {}
             Kind::Foreign(pipe) => {
                 keep::before_effect(self.file.name());
                 pipe.begin();
             }
+            _ if across::may_move() => return self.perform_declared(start, at),
             _ => self.file.before_change(borrow(self.transfer.fd), start),
         }
         self.call.execute()
@@ -177,6 +200,7 @@ impl Effect for Write<'_> {
         else {
             return Verdict::Unknown;
         };
+        across::await_right_to_write();
         // A kill can stop a write between two pages.
         if rest.is_empty() || is_current && write_all_at(fd, after, rest) {
             Verdict::Done(data.len() as i64)
@@ -199,7 +223,14 @@ impl Recorder {
             file: &file,
             transfer,
             previous_end: self.files.write_ends.get(&file.id.0).copied(),
+            is_in_run: Cell::new(false),
         };
+        let was_replaying = journal::is_replaying();
+        if across::may_move() && !was_replaying && !write.appends() {
+            let start = transfer.offset.or_else(|| offset_of(fd)).unwrap_or(0);
+            let next = Run::at(file.id, start, self.journal.position());
+            write.is_in_run.set(self.files.continues_run(next));
+        }
         let ask = Ask::new(Event::Write, file.name()).with(buffers.len() as u32);
         if journal::has_jumped() && journal::is_replaying() && file.is_regular() {
             self.detach_if_different(ask, &write);
@@ -214,11 +245,22 @@ impl Recorder {
                 _ => write.replay_in_pipe(length),
             }
         }
+        let (end, at) = (outcome.before + length as u64, self.journal.position());
+        if was_replaying && length > 0 && file.may_need_mending() {
+            if outcome.is_replayed {
+                self.files.mend(fd, &file, outcome.before, &gather(buffers, length), at);
+            }
+            if !journal::is_replaying() && !write.appends() {
+                file.end_run(fd, end, at);
+            }
+        } else if write.is_in_run.get() && !was_replaying && length == buffers.len() {
+            self.files.run = Some(Run::at(file.id, end, at));
+        }
         pipes::note_moved(&file.kind, length);
         if self.files.write_ends.len() > MAX_RECENT_FILES {
             self.files.write_ends.clear();
         }
-        self.files.write_ends.insert(file.id.0, outcome.before + length as u64);
+        self.files.write_ends.insert(file.id.0, end);
         Some(outcome.result)
     }
 
@@ -239,19 +281,18 @@ impl Recorder {
             let end = later.try_fold(start + next.digest.length as u64, |_, (plan, start)| {
                 (plan.previous_end == Some(start)).then_some(start + plan.digest.length as u64)
             });
+            drop(later);
             // An earlier life that did the same may have got further than the journal shows.
             let (id, length) = (write.file.id, length_of(fd));
-            let taken_back = job::key_of((id, job::tether().rank, start));
-            let is_rewritten =
-                Table::Written.has_bit(taken_back) && !keep::may_have_other_writer(id);
+            let is_rewritten = keep::was_rewritten_alone(id, start);
             if length < start || end.is_none_or(|end| length > end && !is_rewritten) {
                 if is_same {
                     job::diverge(ask.describe(), "another change before it", "none");
                 }
                 return;
             }
-            Table::Written.set_bit(taken_back);
-            write.file.cut(fd, start);
+            keep::note_taken_back(id, start);
+            write.file.cut(fd, start, self.journal.position());
         }
         self.journal.detach(ask.subject);
     }

@@ -186,7 +186,10 @@ impl Session {
         };
         let store = Store(tether.settings().job_dir.clone());
         let write = || {
+            tether.host.gates().await_right_to_write();
             std::fs::create_dir_all(store.checkpoints())?;
+            // A life on a host that was replaced may still have the last draft open.
+            let _ = std::fs::remove_file(store.draft(tether.rank));
             let mut file = sealed::Writer::create(&store.draft(tether.rank), store::CHECKPOINT)?;
             file.value(&checkpoint)?;
             fail_point::reach("checkpoint-begun");
