@@ -59,12 +59,15 @@ pub fn keep_epochs(first: impl FnOnce([u64; 3]) -> [u64; 3]) {
         &[libc::CLOCK_MONOTONIC_RAW],
         &[libc::CLOCK_BOOTTIME, libc::CLOCK_BOOTTIME_ALARM],
     ];
-    let here = STEADY.map(|clocks| (real(libc::CLOCK_REALTIME) - real(clocks[0])) as u64);
+    let steady = |clock| real(clock) + OFFSETS[clock as usize].load(Relaxed);
+    let here = STEADY.map(|clocks| (real(libc::CLOCK_REALTIME) - steady(clocks[0])) as u64);
     let first = first(here);
     if across::has_moved() {
         for ((clocks, here), first) in STEADY.into_iter().zip(here).zip(first) {
             let offset = here.wrapping_sub(first) as i64;
-            clocks.iter().for_each(|&clock| OFFSETS[clock as usize].store(offset, Relaxed));
+            for &clock in clocks {
+                OFFSETS[clock as usize].fetch_add(offset, Relaxed);
+            }
         }
     }
 }
