@@ -9,6 +9,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
+use crate::Sequences;
 use crate::x86_64::in_silent_child;
 
 pub enum Forked {
@@ -71,6 +72,7 @@ pub fn fork_detached() -> io::Result<Forked> {
             0 => {
                 // Recursive mutexes and write locks know their owner by this number.
                 thread_id.inspect(|&id| *cell = id);
+                Sequences::of_libc().inspect(|sequences| sequences.register());
                 return Ok(Forked::Copy);
             }
             error @ ..0 => outcome = error as i32,

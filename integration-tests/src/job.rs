@@ -9,7 +9,9 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
+};
 use tempfile::TempDir;
 
 use crate::outcome::transcript;
@@ -185,6 +187,14 @@ impl Job {
         kill_process(Pid::from_raw(self.launcher_pid()).unwrap(), signal).unwrap();
     }
 
+    /// Signals every process of the job, as a scheduler does. A kill takes the launcher first, so
+    /// that it restarts nothing, and any other signal reaches it last.
+    pub fn signal_all(&self, signal: Signal) {
+        let mut processes = self.processes();
+        processes.sort_by_key(|it| (it.pid == self.launcher_pid()) != (signal == Signal::KILL));
+        processes.iter().for_each(|process| _ = process.signal(signal));
+    }
+
     /// Signals the launcher's process group, as a terminal does for Ctrl-C.
     pub fn signal_group(&self, signal: Signal) {
         kill_process_group(Pid::from_child(&self.launcher), signal).unwrap();
@@ -194,14 +204,21 @@ impl Job {
         self.stdout.reader.is_finished() && self.stderr.reader.is_finished()
     }
 
+    /// Waits, with the job's input still open, until the launcher and all that it started have gone.
+    #[track_caller]
+    pub fn wait_until_gone(&self) {
+        let is_gone = |job: &Job| job.is_silent() && job.processes().is_empty();
+        self.wait_for("the job to go", |job| is_gone(job).then_some(()));
+        // Only now has the launcher's last thread let go of the job directory.
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(&self.launcher)), options).unwrap();
+    }
+
     /// Ends the job's input, and waits until the launcher and all that it started have gone.
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
         self.stdin = None;
-        self.wait_for("the job's output to end", |job| job.is_silent().then_some(()));
-        self.wait_for("the job's last process to go", |job| {
-            job.processes().is_empty().then_some(())
-        });
+        self.wait_until_gone();
         Outcome {
             status: self.launcher.wait().unwrap(),
             stdout: self.stdout(),

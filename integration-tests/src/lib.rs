@@ -20,6 +20,7 @@ mod processes;
 mod programs;
 mod run;
 mod stepper;
+mod store;
 mod usage;
 
 pub use job::Job;
@@ -32,6 +33,7 @@ pub use programs::{
 pub use run::{Run, Transport};
 pub use rustix::process::Signal;
 pub use stepper::Stepper;
+pub use store::{files_in, lines, resume};
 pub use usage::Usage;
 
 /// Makes `NAME::shared_memory` and `NAME::tcp` tests of each `fn NAME(transport: Transport)`.

@@ -90,13 +90,38 @@ impl Outcome {
     /// The same lines on stdout, and those that start with `rank N ` in the same order for each N.
     #[track_caller]
     pub fn assert_same_lines_by_rank(&self, expected: &Outcome, ranks: u32) {
-        for prefix in (0..ranks).map(|rank| format!("rank {rank} ")) {
-            let [found, wanted] = [self, expected].map(|outcome| {
-                outcome.stdout.lines().filter(|line| line.starts_with(&prefix)).collect::<Vec<_>>()
-            });
-            self.assert_lines(&format!("{prefix}of stdout"), &found, &wanted);
+        for rank in 0..ranks {
+            let [found, wanted] = [self, expected].map(|outcome| outcome.lines_of(rank));
+            self.assert_lines(&format!("rank {rank} of stdout"), &found, &wanted);
         }
         self.assert_same_lines(expected);
+    }
+
+    /// The lines of stdout that start with `rank N `.
+    pub fn lines_of(&self, rank: u32) -> Vec<&str> {
+        let prefix = format!("rank {rank} ");
+        self.stdout.lines().filter(|line| line.starts_with(&prefix)).collect()
+    }
+
+    /// For each rank, each part starts at or before where the last one stopped, and together they are this.
+    #[track_caller]
+    pub fn assert_is_made_of(&self, parts: &[&Outcome], ranks: u32) {
+        for rank in 0..ranks {
+            let (wanted, mut reached) = (self.lines_of(rank), 0);
+            for part in parts {
+                let found = part.lines_of(rank);
+                let place = |first| wanted.iter().position(|line| line == first).unwrap_or(reached);
+                let start = found.first().map_or(reached, place);
+                assert!(
+                    start <= reached,
+                    "rank {rank} skips from line {reached} to {start}\n{part}"
+                );
+                let end = (start + found.len()).min(wanted.len());
+                part.assert_lines("a rank's output", &found, &wanted[start..end]);
+                reached = reached.max(end);
+            }
+            assert_eq!(reached, wanted.len());
+        }
     }
 
     /// Shows the first difference between two lists of lines.

@@ -14,13 +14,13 @@ use undying_tether::{Tether, VARIABLE};
 use super::contents::{self, KeptFile};
 use super::layout::{Bounds, Layout};
 use super::{PAGE, describe, load};
+use crate::Sequences;
 use crate::fork::Quiet;
 use crate::store::open_checkpoint;
-use crate::x86_64::{self, RSEQ_SIGNATURE, Script, Step};
+use crate::x86_64::{self, Script, Step};
 
 /// The variables that lead the program's children to the job and to our library.
 const RENEWED: [&str; 3] = [VARIABLE, "LD_PRELOAD", "LD_LIBRARY_PATH"];
-const RSEQ_UNREGISTER: usize = 1;
 
 /// Where a part of the image waits, and where it belongs.
 pub struct Move {
@@ -57,24 +57,6 @@ fn step<const N: usize>(number: libc::c_long, arguments: [usize; N]) -> Step {
 fn move_step(from: usize, length: usize, to: usize) -> Step {
     let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
     step(libc::SYS_mremap, [from, length, length, flags as usize, to])
-}
-
-/// Keeps the kernel from writing to this thread's control block. Returns the step that has it
-/// write to the one at `thread_pointer` instead, if libc had asked for that.
-fn unregister_sequences(thread_pointer: usize) -> Option<Step> {
-    // SAFETY: where libc has these two, they have these types. The call only ends a registration.
-    unsafe {
-        let find = |name: &CStr| libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        let offset = *find(c"__rseq_offset").cast::<isize>().as_ref()?;
-        let size = *find(c"__rseq_size").cast::<u32>().as_ref()? as usize;
-        let area = x86_64::thread_pointer().wrapping_add_signed(offset);
-        // The kernel wants the very length again, which libc may have rounded up.
-        let length = [32, size, size.next_multiple_of(32)].into_iter().find(|&length| {
-            libc::syscall(libc::SYS_rseq, area, length, RSEQ_UNREGISTER, RSEQ_SIGNATURE) == 0
-        })?;
-        let area = thread_pointer.wrapping_add_signed(offset);
-        Some(step(libc::SYS_rseq, [area, length, 0, RSEQ_SIGNATURE]))
-    }
 }
 
 /// Maps pages at `at` that begin with `bytes`, and returns where they end.
@@ -125,7 +107,10 @@ pub unsafe fn swap(
     let (set, all) = (libc::PR_SET_MM as usize, libc::PR_SET_MM_MAP as usize);
     steps.push(step(libc::SYS_prctl, [set, all, handover, size_of::<MemoryMap>()]));
     steps.push(x86_64::set_thread_pointer(layout.thread_pointer));
-    steps.extend(unregister_sequences(layout.thread_pointer));
+    // The kernel must not write to this thread's control block once that is gone.
+    if let Some(sequences) = Sequences::of_libc().filter(|sequences| sequences.unregister()) {
+        steps.push(step(libc::SYS_rseq, sequences.registration(layout.thread_pointer)));
+    }
 
     let mut bounds = layout.bounds;
     bounds.environment = [environment_start, environment_start + environment.len()];

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use undying_integration_tests::{
-    Job, Outcome, Run, Signal, Transport, on_both_transports, program, rust_example, undying,
+    Job, Outcome, Run, Signal, Transport, files_in, lines, on_both_transports, program, resume,
+    rust_example,
 };
 
 const RANKS: u32 = 3;
@@ -28,24 +29,6 @@ fn run() -> Run {
 
 static CLEAN: LazyLock<Outcome> = LazyLock::new(|| run().succeed());
 
-fn resume(job_dir: &Path) -> Run {
-    Run::bare(undying()).option("resume").arg(job_dir)
-}
-
-fn files_in(job_dir: &Path, folder: &str, prefix: &str) -> Vec<PathBuf> {
-    let number =
-        |path: &Path| path.file_name()?.to_str()?.strip_prefix(prefix)?.parse::<u64>().ok();
-    let entries = fs::read_dir(job_dir.join(folder)).into_iter().flatten().flatten();
-    let mut found: Vec<_> =
-        entries.map(|entry| entry.path()).filter(|path| number(path).is_some()).collect();
-    found.sort_by_key(|path| number(path));
-    found
-}
-
-pub fn lines(job_dir: &Path) -> Vec<PathBuf> {
-    files_in(job_dir, "lines", "line-")
-}
-
 fn start_until(run: Run, step: u64) -> Job {
     let job = run.env("STOP_AT", step.to_string()).start();
     job.wait_for_stderr(" waits", RANKS as usize);
@@ -53,10 +36,7 @@ fn start_until(run: Run, step: u64) -> Job {
 }
 
 fn kill_everything(job: Job) -> Outcome {
-    job.signal_launcher(Signal::KILL);
-    for process in job.processes() {
-        process.signal(Signal::KILL);
-    }
+    job.signal_all(Signal::KILL);
     job.finish()
 }
 
@@ -71,10 +51,6 @@ fn stopped(run: Run) -> Outcome {
     outcome
 }
 
-fn lines_of(outcome: &Outcome, rank: u32) -> Vec<&str> {
-    outcome.stdout.lines().filter(|line| line.starts_with(&format!("rank {rank} "))).collect()
-}
-
 #[track_caller]
 fn assert_clean_files(outcome: &Outcome, clean: &Outcome) {
     for rank in 0..RANKS {
@@ -83,26 +59,9 @@ fn assert_clean_files(outcome: &Outcome, clean: &Outcome) {
     }
 }
 
-/// Each part starts at or before where the last one stopped, and together they are the clean run.
 #[track_caller]
 fn assert_continues(parts: &[&Outcome], clean: &Outcome) {
-    for rank in 0..RANKS {
-        let (wanted, mut reached) = (lines_of(clean, rank), 0);
-        for part in parts {
-            let found = lines_of(part, rank);
-            let start = found
-                .first()
-                .map_or(reached, |first| wanted.iter().position(|line| line == first).unwrap());
-            assert!(start <= reached, "rank {rank} skips from line {reached} to {start}\n{part}");
-            part.assert_lines(
-                "a rank's output",
-                &found,
-                &wanted[start..(start + found.len()).min(wanted.len())],
-            );
-            reached = reached.max(start + found.len());
-        }
-        assert_eq!(reached, wanted.len());
-    }
+    clean.assert_is_made_of(parts, RANKS);
     assert_clean_files(parts[0], clean);
 }
 
@@ -326,7 +285,7 @@ fn a_changed_input_stops_the_resume_and_keeps_the_checkpoints() {
     refused.assert_exit(1);
     refused.assert_says(&["diverged", "inputs changed"]);
     // The other ranks may meanwhile have replayed some of what the line holds.
-    assert!(lines_of(&refused, 0).is_empty(), "{refused}");
+    assert!(refused.lines_of(0).is_empty(), "{refused}");
     fs::write(first.path("seed"), "17\n").unwrap();
     assert_continues(&[&first, &resume(&first.path("job")).succeed()], &CLEAN);
 }

@@ -1,7 +1,7 @@
 //! The stock LAMMPS binary from PyPI.
 
 use undying_integration_tests::{
-    Outcome, Run, Transport, installed, lammps, on_both_transports, peers, source,
+    Outcome, Run, Stepper, Transport, installed, lammps, on_both_transports, peers, source,
 };
 
 const RANKS: u32 = 4;
@@ -104,4 +104,23 @@ fn a_run_steered_by_the_clock_ends_consistent_after_two_kills(transport: Transpo
     assert_same_numbers(&outcome, &run.succeed());
     let dump = String::from_utf8(outcome.file("melt.dump")).unwrap();
     assert_eq!(dump.lines().count(), 13 * (9 + 2048), "every frame is there once");
+}
+
+#[test]
+fn it_is_killed_outright_and_resumed_from_images_twice() {
+    let script = |round| {
+        let run = format!("run 10\nprint \"round {round}\" append /dev/stderr screen no\n");
+        if round == 1 { melt(&[&run]) } else { run }
+    };
+    for program in [lammps(), installed("venv/bin/lmp")] {
+        let run = Run::new(2, program);
+        let job = Stepper::scripted(&crate::images::imaged(run.clone()), script);
+        let (parts, clean) = crate::images::resumed_twice(job, run);
+        let [log, clean_log] =
+            [&parts[0], &clean].map(|it| String::from_utf8(it.file("log.lammps")).unwrap());
+        parts[2].assert_lines("log.lammps", &thermo(&log), &thermo(&clean_log));
+        assert_eq!(log.lines().count(), clean_log.lines().count());
+        assert!(thermo(&clean.stdout).ends_with(&thermo(&parts[2].stdout)), "{}", parts[2]);
+        parts[0].assert_same_file(&clean, "melt.dump");
+    }
 }

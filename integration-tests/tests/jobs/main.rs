@@ -7,6 +7,7 @@ mod checkpoints;
 mod endings;
 mod fail_points;
 mod faults;
+mod images;
 mod inspect;
 mod kills;
 mod lab;

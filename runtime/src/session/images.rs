@@ -23,6 +23,7 @@ pub fn thaw_if_ordered() {
     let Some(tether) = undying_tether::get().filter(|_| !HAS_LOOKED.swap(true, Relaxed)) else {
         return;
     };
+    undying_checkpoint::Sequences::of_libc();
     if undying_recorder::is_wanted_for_image() {
         stub::note_origin(tether);
         if tether.board().take_seat() {
