@@ -1,10 +1,12 @@
 //! Whether a fork of this process would be faithful, and whether it would fit.
 
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
-use undying_os::arena;
 use undying_os::machine::{available_memory, field, read};
+
+use crate::maps;
 
 /// Why no snapshot is taken. It completes the sentence "The rank cannot be snapshotted: …".
 #[derive(Debug)]
@@ -39,18 +41,13 @@ pub fn check_threads_are_gone() -> Result<(), Unfit> {
 }
 
 /// The name of the first mapping in `maps` that a fork would share or lose.
-fn unforkable_mapping(maps: &str) -> Option<&str> {
-    maps.lines().find_map(|line| {
-        let mut fields = line.splitn(6, ' ');
-        let start = usize::from_str_radix(fields.next()?.split('-').next()?, 16).ok()?;
-        let permissions = fields.next()?;
-        let name = fields.nth(3).unwrap_or_default().trim_start();
-        let shared = permissions.contains('w') && permissions.ends_with('s');
-        let device =
-            ["/dev/nvidia", "/dev/kfd", "/dev/dri/"].iter().any(|gpu| name.starts_with(gpu));
-        let is_ours = arena::contains(start) || name.starts_with("/memfd:undying-log");
-        ((shared || device) && !is_ours).then_some(name)
-    })
+fn unforkable_mapping(maps: &[u8]) -> Option<&Path> {
+    let is_unforkable = |mapping: &maps::Mapping| {
+        let is_gpu = |gpu: &&str| mapping.name.starts_with(gpu.as_bytes());
+        let is_shared = mapping.allows(b'w') && mapping.allows(b's') && !mapping.is_left_out();
+        is_shared || ["/dev/nvidia", "/dev/kfd", "/dev/dri/"].iter().any(is_gpu)
+    };
+    maps::parse(maps).find(is_unforkable).map(|mapping| mapping.path())
 }
 
 /// The memory that a snapshot may come to duplicate.
@@ -75,11 +72,25 @@ impl Footprint {
         }
     }
 
+    /// Makes [`Footprint::touched_bytes`] count from now. Unlike a fork, that causes no page faults.
+    pub fn forget_touches() {
+        let _ = std::fs::write("/proc/self/clear_refs", "1");
+    }
+
+    /// What the process has read or written, which bounds what a fork would have had to copy.
+    pub fn touched_bytes() -> u64 {
+        let is_own = |mapping: &maps::Mapping| !mapping.is_left_out();
+        let details = std::fs::read("/proc/self/smaps").unwrap_or_default();
+        let touched =
+            maps::parse(&details).filter(is_own).map(|it| it.touched_bytes.min(it.private_bytes));
+        touched.sum::<usize>() as u64
+    }
+
     /// `held` is what the snapshot that is being replaced will give back. Each of the host's
     /// `ranks` is taken to ask for the same at the same time.
     pub fn check_fork(&self, ranks: u32, held: u64) -> Result<(), Unfit> {
-        if let Some(name) = unforkable_mapping(&read("/proc/self/maps")) {
-            return Err(Unfit::SharedMapping(name.to_owned()));
+        if let Some(name) = unforkable_mapping(&maps::read().unwrap_or_default()) {
+            return Err(Unfit::SharedMapping(name.display().to_string()));
         }
         let wanted = self.private_bytes.saturating_sub(held) * u64::from(ranks);
         if wanted > available_memory() / 10 * 9 { Err(Unfit::Memory) } else { Ok(()) }
@@ -95,10 +106,10 @@ mod tests {
         let harmless = "210000000000-210000010000 rw-s 00000000 00:01 7    /memfd:undying-log (deleted)\n\
                         7ffff7d00000-7ffff7d07000 r--s 00000000 fe:00 9    /usr/lib/gconv.cache\n\
                         7ffff7e00000-7ffff7e07000 rw-p 00000000 00:00 0 \n";
-        assert_eq!(unforkable_mapping(harmless), None);
+        assert_eq!(unforkable_mapping(harmless.as_bytes()), None);
         let shared =
             format!("{harmless}7ffff7f00000-7ffff7f07000 rw-s 00000000 fe:00 3    /data/a b\n");
-        assert_eq!(unforkable_mapping(&shared), Some("/data/a b"));
+        assert_eq!(unforkable_mapping(shared.as_bytes()), Some(Path::new("/data/a b")));
     }
 
     #[test]

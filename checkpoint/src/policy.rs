@@ -40,6 +40,17 @@ pub struct Schedule {
     pub gap: Duration,
 }
 
+/// Whether a rank is so much larger than when its schedule was made that its cost must be estimated anew.
+pub fn has_outgrown(priced_bytes: u64, private_bytes: u64) -> bool {
+    private_bytes > SMALL_RANK_BYTES.max(2 * priced_bytes)
+}
+
+/// While a rank that has outgrown its schedule is watched, to see how much of its memory it uses.
+pub fn schedule_of_trial(private_bytes: u64, log_memory: u64) -> Schedule {
+    let cost = Cost { pause: Duration::ZERO, private_bytes, rewritten_bytes: private_bytes };
+    Schedule { interval: SHORTEST_INTERVAL, gap: Duration::ZERO, ..schedule(cost, log_memory) }
+}
+
 pub fn schedule(cost: Cost, log_memory: u64) -> Schedule {
     let total = cost.pause
         + Duration::from_secs_f64(cost.rewritten_bytes as f64 * SECONDS_PER_REWRITTEN_BYTE);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use undying_os::process::real_pid;
 
-use crate::cpu::{self, Call};
+use crate::cpu::{self, Call, Frame};
 use crate::signals::{Action, Handler, SA_RESTORER, exchange_action};
 use crate::{job, seat, thread};
 
@@ -37,8 +37,8 @@ pub fn exchange(new: Option<Action>) -> Action {
     let wrap = |action: Action| {
         HANDLER.store(action.handler, Relaxed);
         FLAGS.store(action.flags, Relaxed);
-        let restarts = if action.handler == libc::SIG_DFL { libc::SA_RESTART } else { 0 };
-        let flags = action.flags | (libc::SA_SIGINFO | restarts) as u64 | SA_RESTORER;
+        // A signal that the program never gets must not make one of its calls fail.
+        let flags = action.flags | (libc::SA_SIGINFO | libc::SA_RESTART) as u64 | SA_RESTORER;
         Action { handler: ours, flags, restorer: cpu::signal_return(), ..action }
     };
     let new = new.map(|new| if new.handler == libc::SIG_IGN { new } else { wrap(new) });
@@ -66,6 +66,10 @@ extern "C" fn on_sigterm(signal: c_int, info: *mut libc::siginfo_t, context: *mu
         // SAFETY: this ends the process, as the signal would have.
         unsafe { Call::new(libc::SYS_kill, [real_pid() as usize, signal as usize]) }.execute();
         return;
+    }
+    if FLAGS.load(Relaxed) & libc::SA_RESTART as u64 == 0 {
+        // SAFETY: the kernel passes it, and nothing else uses it meanwhile.
+        Frame(unsafe { &mut *context.cast() }).interrupt_restarted_call();
     }
     drop(inside);
     // SAFETY: the program gave this function as a handler; one that takes fewer arguments ignores the rest.

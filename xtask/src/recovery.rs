@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use undying_integration_tests::{
-    Job, Run, Stepper, Usage, installed, lammps, program_built_by, root,
+    Job, Run, Stepper, Usage, installed, lammps, lines, program_built_by, root,
 };
 
 use crate::bench::{Samples, target};
@@ -22,6 +22,8 @@ enum Case {
     Stall,
     /// From the kill of a 1 GB rank until the job has moved on.
     Wake,
+    /// How long a 500 MB rank stands still for an image, and takes to start from one.
+    Image,
     /// LAMMPS with and without snapshots, at about 30 MB a rank.
     CostSmall,
     /// The same at about 1 GB a rank.
@@ -48,6 +50,7 @@ pub fn main(options: &Options) -> Result<()> {
         match case {
             Case::Stall => stall(),
             Case::Wake => wake(),
+            Case::Image => image(),
             Case::CostSmall => cost("1.7", 300, 5),
             Case::CostLarge => cost("5.8", 36, 1),
             Case::Volume => volume(),
@@ -142,6 +145,51 @@ fn wake() {
     let times = Samples::new(times.collect());
     job.wait_for_stderr("from its snapshot", 7);
     println!("After the kill of a 1 GiB rank, the job had done another round in {times} ms.");
+}
+
+fn image() {
+    let program = program_built_by(&[&binary().to_string_lossy(), "cc"], "pauses.c");
+    let run = Run::bare(binary()).options([
+        "run",
+        "-n",
+        "1",
+        "--job-dir",
+        "job",
+        "--checkpoint-every",
+        "2s",
+    ]);
+    // With no snapshot, a kill takes the rank back to its image.
+    let start = |snapshots| {
+        run.clone().arg(&program).arg("500").env("UNDYING_SNAPSHOTS", snapshots).start()
+    };
+    let next_line = |job: &Job| {
+        let newest = lines(&job.path("job")).pop();
+        job.wait_for("a line", |job| (lines(&job.path("job")).pop() != newest).then_some(()));
+    };
+
+    let job = start("on");
+    next_line(&job);
+    let pauses = (0..7).map(|_| {
+        let seen = job.stderr().len();
+        next_line(&job);
+        job.stderr()[seen..].lines().flat_map(str::parse::<f64>).fold(0.0, f64::max)
+    });
+    let pauses = Samples::new(pauses.collect());
+    drop(job);
+
+    let job = start("off");
+    let loads = (1..=7).map(|turn| {
+        next_line(&job);
+        let (victim, began) = (job.find(0, "pauses"), Instant::now());
+        victim.kill();
+        job.wait_for_stderr("from its checkpoint image", turn);
+        job.wait_for_stderr("recovered", turn);
+        1e3 * began.elapsed().as_secs_f64()
+    });
+    let loads = Samples::new(loads.collect());
+    println!(
+        "A rank of 500 MB stood still for {pauses} ms for each image. After a kill, it had gone on from its image in the page cache in {loads} ms."
+    );
 }
 
 fn cost(scale: &str, steps: u32, runs: usize) {

@@ -8,11 +8,12 @@ mod contents;
 mod kernel;
 mod layout;
 mod load;
-mod maps;
 mod pages;
 mod surroundings;
 mod swap;
 mod write;
+
+use crate::maps;
 
 pub use contents::KeptFile;
 pub use load::{check_host, thaw};

@@ -251,6 +251,16 @@ impl Frame<'_> {
         *self.register(libc::REG_RAX) = result;
     }
 
+    /// Makes a call that the signal interrupted fail, where the kernel was going to make it again.
+    pub fn interrupt_restarted_call(&mut self) {
+        // `syscall` leaves the address after itself here, and a restart goes back by its two bytes.
+        let after_call = *self.register(libc::REG_RCX);
+        if after_call == *self.register(libc::REG_RIP) + 2 {
+            *self.register(libc::REG_RIP) = after_call;
+            self.finish(-i64::from(libc::EINTR));
+        }
+    }
+
     /// Lets the call run as the program made it.
     pub fn pass(&mut self) {
         if !self.resume_in(&undying_plain_returns, address(&undying_plain_stubs), PLAIN_STUB_BYTES)

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use undying_checkpoint::policy::{self, Cost};
+use undying_checkpoint::policy::{self, Cost, Schedule};
 use undying_checkpoint::{Footprint, Forked, PendingSignals, Unfit};
 use undying_os::{fail_point, process};
 use undying_protocol::control::Report;
@@ -20,12 +20,18 @@ const PAUSE_GROWTH: Duration = Duration::from_millis(5);
 /// A rank that is unfit this many times in a row is likely to stay so, and the user is told.
 const REFUSALS_BEFORE_NOTICE: u32 = 2;
 
+#[derive(Default)]
 pub(super) struct Snapshots {
     /// The page faults counted just after the last snapshot, if there is one.
     faults: Option<u64>,
     pause: Duration,
     earliest: Duration,
     refusals: u32,
+    /// When the last one was taken, or the rank joined, and the size that the schedule assumes.
+    since: Duration,
+    priced_bytes: u64,
+    /// Until then the rank's use of its memory is being watched.
+    trial_ends: Option<Duration>,
 }
 
 enum Taken {
@@ -61,10 +67,12 @@ impl Session {
         if std::env::var_os("UNDYING_SNAPSHOTS").is_some_and(|value| value == "off") {
             return;
         }
-        let (pause, earliest) = (Duration::ZERO, Duration::ZERO);
-        self.life.snapshots = Some(Snapshots { faults: None, pause, earliest, refusals: 0 });
-        // What the program will allocate is not known yet, so the first one comes early.
-        self.schedule_snapshot(tether, Cost::default());
+        self.life.snapshots = Some(Snapshots { since: now(), ..Snapshots::default() });
+        // What the program will allocate is not known yet, so the first look comes early.
+        self.schedule_snapshot(
+            tether,
+            policy::schedule(Cost::default(), tether.settings().log_memory),
+        );
     }
 
     pub(super) fn takes_snapshots(&self) -> bool {
@@ -115,6 +123,12 @@ impl Session {
         tether.signals().snapshot_wanted.store(false, Relaxed);
 
         let footprint = Footprint::measure();
+        if let Some(later) =
+            self.postponement(footprint.private_bytes, tether.settings().log_memory)
+        {
+            self.schedule_snapshot(tether, later);
+            return false;
+        }
         let rewritten = faults.map(|faults| footprint.faults.saturating_sub(faults) * PAGE_BYTES);
         let rewritten = rewritten.map(|bytes| bytes.min(footprint.private_bytes));
         let taken = (footprint
@@ -127,7 +141,10 @@ impl Session {
             state.pause = (now() - began).min(2 * state.pause + PAUSE_GROWTH);
         }
         match &taken {
-            Ok(_) => (state.faults, state.refusals) = (Some(Footprint::measure().faults), 0),
+            Ok(_) => {
+                (state.faults, state.refusals) = (Some(Footprint::measure().faults), 0);
+                (state.since, state.priced_bytes) = (began, footprint.private_bytes);
+            }
             Err(unfit) => {
                 state.refusals += 1;
                 if state.refusals == REFUSALS_BEFORE_NOTICE {
@@ -141,12 +158,35 @@ impl Session {
         let cost =
             Cost { pause: state.pause, private_bytes: footprint.private_bytes, rewritten_bytes };
         // A refusal costs next to nothing, and its cause may soon be gone.
-        self.schedule_snapshot(tether, if taken.is_ok() { cost } else { Cost::default() });
+        let cost = if taken.is_ok() { cost } else { Cost::default() };
+        self.schedule_snapshot(tether, policy::schedule(cost, tether.settings().log_memory));
         taken.is_ok()
     }
 
-    fn schedule_snapshot(&mut self, tether: &Tether, cost: Cost) {
-        let schedule = policy::schedule(cost, tether.settings().log_memory);
+    /// A rank that has grown large is first watched, and then waits for as long as it would have
+    /// after a snapshot that cost as much. One that is wanted for another reason meanwhile is taken.
+    fn postponement(&mut self, private_bytes: u64, log_memory: u64) -> Option<Schedule> {
+        let state = self.life.snapshots.as_mut()?;
+        let Some(trial_ends) = state.trial_ends.take() else {
+            policy::has_outgrown(state.priced_bytes, private_bytes).then_some(())?;
+            let trial = policy::schedule_of_trial(private_bytes, log_memory);
+            Footprint::forget_touches();
+            state.trial_ends = Some(now() + trial.interval);
+            return Some(trial);
+        };
+        state.priced_bytes = private_bytes;
+        let waited = (now() >= trial_ends).then(|| now() - state.since)?;
+        let cost =
+            Cost { pause: state.pause, private_bytes, rewritten_bytes: Footprint::touched_bytes() };
+        let schedule = policy::schedule(cost, log_memory);
+        Some(Schedule {
+            interval: schedule.interval.checked_sub(waited)?,
+            gap: Duration::ZERO,
+            ..schedule
+        })
+    }
+
+    fn schedule_snapshot(&mut self, tether: &Tether, schedule: Schedule) {
         self.endpoint.medium.want_snapshot_after(schedule.lap_bytes);
         if let Some(state) = &mut self.life.snapshots {
             state.earliest = now() + schedule.gap;

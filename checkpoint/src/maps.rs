@@ -17,6 +17,8 @@ pub struct Mapping<'t> {
     pub name: &'t [u8],
     /// The bytes that no file holds, be they in memory or in swap.
     pub private_bytes: usize,
+    /// The bytes that have been used lately.
+    pub touched_bytes: usize,
     flags: &'t [u8],
 }
 
@@ -80,9 +82,13 @@ pub fn parse(text: &[u8]) -> impl Iterator<Item = Mapping<'_>> {
     std::iter::from_fn(move || {
         let mut mapping = heading(lines.next()?)?;
         while let Some(line) = lines.next_if(|line| heading(line).is_none()) {
-            let size = line.strip_prefix(b"Anonymous:").or(line.strip_prefix(b"Swap:"));
-            let kibibytes = size.and_then(|size| number(words(size).next()?, 10));
-            mapping.private_bytes += (kibibytes.unwrap_or(0) as usize) << 10;
+            let size = |name: &[u8]| {
+                let kibibytes =
+                    line.strip_prefix(name).and_then(|size| number(words(size).next()?, 10));
+                (kibibytes.unwrap_or(0) as usize) << 10
+            };
+            mapping.private_bytes += size(b"Anonymous:") + size(b"Swap:");
+            mapping.touched_bytes += size(b"Referenced:");
             mapping.flags = line.strip_prefix(b"VmFlags:").unwrap_or(mapping.flags);
         }
         Some(mapping)
