@@ -77,7 +77,7 @@ fn a_job_resumes_with_traffic_in_flight(transport: Transport) {
     let run = channels(RANKS, RELAYED).arg("40").transport(transport).options(["--job-dir", "job"]);
     let job = run.env("STOP_AT", "25").start();
     job.wait_for_stderr(" waits", RANKS as usize);
-    job.wait_for("a line", |job| crate::checkpoints::lines(&job.path("job")).pop());
+    job.wait_for("a line", |job| undying_integration_tests::lines(&job.path("job")).pop());
     job.signal_launcher(Signal::TERM);
     let first = job.finish();
     let resume = Run::bare(undying()).option("resume").kill("rank:2@msg:450");
