@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use clap::ValueEnum;
-use undying_examples::heat;
+use undying::World;
+use undying_examples::{Example, brackets, cg, farm, heat, rootless, sections, vote};
 use undying_launcher::{Blow, Error, Fault, JobSpec, Moment, Program, Victim, say};
-use undying_runtime::World;
 
 const RANKS: u32 = 4;
 
@@ -15,9 +15,33 @@ const RANKS: u32 = 4;
 pub enum Demo {
     /// Heat diffusion on a plate.
     Heat,
+    /// Conjugate gradients, with nonblocking halos and checkpoints.
+    Cg,
+    /// A master that deals work to whichever worker is free.
+    Farm,
+    /// Broadcasts with no matching call.
+    Rootless,
+    /// Proposals that conflict, and votes on them.
+    Vote,
+    /// Collectives over subsets of ranks that keep changing.
+    Sections,
+    /// A graph search whose many small messages are combined.
+    Brackets,
 }
 
 impl Demo {
+    fn example(self) -> Example {
+        match self {
+            Demo::Heat => heat::EXAMPLE,
+            Demo::Cg => cg::EXAMPLE,
+            Demo::Farm => farm::EXAMPLE,
+            Demo::Rootless => rootless::EXAMPLE,
+            Demo::Vote => vote::EXAMPLE,
+            Demo::Sections => sections::EXAMPLE,
+            Demo::Brackets => brackets::EXAMPLE,
+        }
+    }
+
     fn name(self) -> String {
         self.to_possible_value().expect("none is skipped").get_name().to_owned()
     }
@@ -43,18 +67,18 @@ fn run_job(demo: Demo, faults: &[Fault]) -> Result<Option<Vec<String>>, Error> {
 }
 
 pub fn show(demo: Demo) -> Result<u8, Error> {
-    // An inner rank sends two messages in each step, and an outer one sends one.
+    let Example { title, messages, .. } = demo.example();
     let at = |victim, rank, count| Fault {
         blow: Blow::Kill(victim),
         rank,
         moment: Moment::Message(count),
     };
     let faults = [
-        at(Victim::Rank, 2, heat::STEPS / 2),
-        at(Victim::Daemon, 1, heat::STEPS * 9 / 10),
-        at(Victim::Rank, 0, heat::STEPS * 3 / 4),
+        at(Victim::Rank, 2, messages / 2),
+        at(Victim::Daemon, 1, messages * 9 / 10),
+        at(Victim::Rank, 0, messages * 3 / 4),
     ];
-    println!("Heat diffusion on {RANKS} ranks, undisturbed:");
+    println!("{title} on {RANKS} ranks, undisturbed:");
     let clean = run_job(demo, &[])?;
     println!("\nAgain, with kill -9 for two ranks and a daemon:");
     let disturbed = run_job(demo, &faults)?;
@@ -77,10 +101,10 @@ pub fn launch(demo: Demo, faults: Vec<Fault>) -> Result<u8, Error> {
 }
 
 pub fn be_rank(demo: Demo) -> u8 {
-    let Ok(world) = World::join().inspect_err(|error| say(error.to_string())) else { return 1 };
-    match demo {
-        Demo::Heat => heat::run(&world),
-    }
-    world.leave();
-    0
+    let run = || {
+        let world = World::join()?;
+        (demo.example().run)(&world)?;
+        undying_examples::Result::Ok(world.leave()?)
+    };
+    u8::from(run().inspect_err(|error| say(error.to_string())).is_err())
 }

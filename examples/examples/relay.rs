@@ -1,4 +1,5 @@
 //! A token goes round a ring of ranks, each of which keeps its own tally in durable checkpoints.
+//! It uses the untyped `World` of the runtime crate.
 //!
 //!     undying run -n 3 --job-dir job relay 1000
 //!     undying resume job

@@ -1,77 +1,84 @@
 //! Heat spreading through a square plate with one hot edge. Each rank has a band of its rows.
 
-use undying_runtime::World;
+use undying::World;
+use undying::reduce::Sum;
+
+use crate::{Example, Result, check, share};
+
+pub const EXAMPLE: Example = Example { title: "Heat diffusion", run, messages: STEPS };
 
 const SIDE: usize = 384;
-pub const STEPS: u64 = 6000;
+const STEPS: u64 = 6000;
 const REPORT_EVERY: u64 = 1000;
 const HOT: f64 = 100.0;
-
+/// The plate starts warm, so that no cell is ever a slow subnormal number.
+const WARM: f64 = 1.0;
 const HALO: i32 = 1;
-const BAND: i32 = 2;
 
-fn to_bytes(cells: &[f64]) -> Vec<u8> {
-    cells.iter().flat_map(|cell| cell.to_le_bytes()).collect()
-}
-
-fn from_bytes(bytes: &[u8]) -> Vec<f64> {
-    bytes.as_chunks().0.iter().map(|&cell| f64::from_le_bytes(cell)).collect()
-}
+type Row = [f64; SIDE];
 
 /// Swaps edge rows with the ranks above and below. The first and last rows of `band` are theirs.
-fn exchange_halos(world: &World, band: &mut [f64]) {
-    let last = band.len() / SIDE - 1;
-    let above = world.rank.checked_sub(1).map(|peer| (peer, 1, 0));
-    let below = (world.rank + 1 < world.size).then_some((world.rank + 1, last - 1, last));
+fn exchange_halos(world: &World, band: &mut [Row]) -> Result {
+    let last = band.len() - 1;
+    let above = world.rank().checked_sub(1).map(|peer| (peer, 1, 0));
+    let below = (world.rank() + 1 < world.size()).then_some((world.rank() + 1, last - 1, last));
     for (peer, edge, _) in above.into_iter().chain(below) {
-        world.send(peer, HALO, &to_bytes(&band[edge * SIDE..][..SIDE]));
+        world.send(peer, HALO, &band[edge])?;
     }
     for (peer, _, halo) in above.into_iter().chain(below) {
-        band[halo * SIDE..][..SIDE].copy_from_slice(&from_bytes(&world.receive(peer, HALO)));
+        world.receive_into(peer, HALO, &mut band[halo])?;
+    }
+    Ok(())
+}
+
+fn relax(band: &[Row], next: &mut [Row]) {
+    for (around, new) in band.windows(3).zip(&mut next[1..]) {
+        let (up, row, down) = (&around[0], &around[1], &around[2]);
+        for column in 1..SIDE - 1 {
+            new[column] = 0.25 * (up[column] + down[column] + row[column - 1] + row[column + 1]);
+        }
     }
 }
 
-fn relax(band: &[f64], next: &mut [f64]) {
-    let rows: Vec<_> = band.chunks(SIDE).collect();
-    for (around, new) in rows.windows(3).zip(next.chunks_mut(SIDE).skip(1)) {
-        for column in 1..SIDE - 1 {
-            new[column] = 0.25
-                * (around[0][column]
-                    + around[2][column]
-                    + around[1][column - 1]
-                    + around[1][column + 1]);
-        }
-    }
+/// The heat that the next step brings into this band from the plate's edges.
+fn inflow(world: &World, band: &[Row]) -> f64 {
+    let last = band.len() - 1;
+    let sides = band[1..last].iter().map(|row| row[0] - row[1] + row[SIDE - 1] - row[SIDE - 2]);
+    let across = |edge: &Row, row: &Row| (1..SIDE - 1).map(|at| edge[at] - row[at]).sum::<f64>();
+    let top = (world.rank() == 0).then(|| across(&band[0], &band[1]));
+    let bottom = (world.rank() + 1 == world.size()).then(|| across(&band[last], &band[last - 1]));
+    0.25 * sides.chain(top).chain(bottom).sum::<f64>()
 }
 
 /// Rank 0 prints the plate's mean temperature, and a checksum of every cell.
-fn report(world: &World, step: u64, band: &[f64]) {
-    world.send(0, BAND, &to_bytes(&band[SIDE..band.len() - SIDE]));
-    if world.rank == 0 {
-        let plate: Vec<u8> = (0..world.size).flat_map(|rank| world.receive(rank, BAND)).collect();
-        let mean = from_bytes(&plate).iter().sum::<f64>() / (SIDE * SIDE) as f64;
-        println!(
-            "step {step}: mean temperature {mean:.12}, checksum {:08x}",
-            crc32fast::hash(&plate)
-        );
+fn report(world: &World, step: u64, band: &[Row], gained: f64) -> Result {
+    let mut gained = [gained];
+    world.reduce(0, &mut gained, Sum)?;
+    let plate = world.gather_values(0, &band[1..band.len() - 1].concat())?.concat();
+    if world.rank() == 0 {
+        let cells = (SIDE * SIDE) as f64;
+        let mean = plate.iter().sum::<f64>() / cells;
+        let checksum = crc32fast::hash(undying::bytemuck::cast_slice(&plate));
+        println!("step {step}: mean temperature {mean:.12}, checksum {checksum:08x}");
+        check((mean - WARM - gained[0] / cells).abs() < 1e-9, "all heat came in by the edges")?;
     }
+    Ok(())
 }
 
-pub fn run(world: &World) {
-    let first_row = |rank: u32| SIDE * rank as usize / world.size as usize;
-    let rows = first_row(world.rank + 1) - first_row(world.rank);
-    // The plate starts warm, so that no cell is ever a slow subnormal number.
-    let mut band = vec![1.0; (rows + 2) * SIDE];
-    if world.rank == 0 {
-        band[..SIDE].fill(HOT);
+fn run(world: &World) -> Result {
+    let mut band = vec![[WARM; SIDE]; share(SIDE, world).len() + 2];
+    if world.rank() == 0 {
+        band[0].fill(HOT);
     }
-    let mut next = band.clone();
+    let (mut next, mut gained) = (band.clone(), 0.0);
     for step in 1..=STEPS {
-        exchange_halos(world, &mut band);
+        exchange_halos(world, &mut band)?;
+        gained += inflow(world, &band);
         relax(&band, &mut next);
         std::mem::swap(&mut band, &mut next);
         if step % REPORT_EVERY == 0 {
-            report(world, step, &band);
+            report(world, step, &band, gained)?;
         }
     }
+    Ok(())
 }

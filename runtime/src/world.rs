@@ -1,4 +1,4 @@
-//! Messages between the ranks of a job, for programs written in Rust.
+//! Untyped messages, for Rust programs that depend on this crate. The crate in `api/` has far more.
 
 use std::io;
 use std::marker::PhantomData;
@@ -14,6 +14,17 @@ use crate::session::{self, CheckpointError, Destination, InitError};
 const CONTEXT: Context = Context(u64::MAX - 1);
 
 /// This process's place in its job.
+///
+/// ```
+/// let world = undying_runtime::World::join()?;
+/// let checkpoints = world.checkpoints::<u64>();
+/// assert_eq!(checkpoints.restore()?, None);
+/// world.send(world.size - 1, 7, b"token");
+/// checkpoints.save(&1)?;
+/// assert_eq!(world.receive(world.rank, 7), b"token");
+/// world.leave();
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct World {
     pub rank: u32,
     pub size: u32,

@@ -27,6 +27,9 @@ pub(super) struct Port {
     relayed: BTreeMap<(u32, usize), u64>,
     #[serde(skip)]
     intakes: Vec<Intake>,
+    /// Scratch space for the receivers of one packet.
+    #[serde(skip)]
+    audience: Vec<Rank>,
     /// The prologue is being replayed before a jump. How much was relayed in it depended on timing,
     /// and the checkpoint accounts for all of that, so nothing is relayed now.
     #[serde(skip)]
@@ -45,7 +48,8 @@ impl Port {
         sources.dedup();
         sources.retain(|&source| source != address.rank);
         let sources = sources.into_iter().map(|source| address.members[source]).collect();
-        Port { address, sources, relayed: BTreeMap::new(), intakes: Vec::new(), is_muted }
+let (relayed, intakes, audience) = Default::default();
+ Port { address, sources, relayed, intakes, audience, is_muted }
     }
 }
 
@@ -72,21 +76,23 @@ impl<M: Medium, B: Buffer> Plug<'_, M, B> {
 
 impl<M: Medium, B: Buffer> Wire for Plug<'_, M, B> {
     fn send(&mut self, peers: impl Iterator<Item = usize>, lane: Lane, head: Head, body: &[u8]) {
-        let Port { address: Address { context, members, .. }, relayed, is_muted, .. } = self.port;
+        let Port { address: Address { context, members, .. }, relayed, audience, is_muted, .. } = self.port;
         let (class, tag) = match lane {
             Lane::Program => (Class::Point, Tag(0)),
             _ if *is_muted => return,
             Lane::Relay(lane) | Lane::Single(lane) => (Class::Background, Tag(lane as i32)),
         };
+        let envelope = Envelope { peer: Rank(0), context: *context, tag, class };
+        audience.clear();
         for peer in peers {
-            let envelope = Envelope { peer: members[peer], context: *context, tag, class };
+            audience.push(members[peer]);
             if let Lane::Relay(lane) = lane {
                 let count = relayed.entry((lane, peer)).or_default();
-                self.endpoint.reopen_lane(&envelope, Sequence(*count));
+                self.endpoint.reopen_lane(&Envelope { peer: members[peer], ..envelope }, Sequence(*count));
                 *count += 1;
             }
-            self.endpoint.send(envelope, &head.after(body));
         }
+        self.endpoint.multicast(envelope, audience.iter().copied(), &head.after(body));
         if class == Class::Background {
             self.endpoint.close_lanes(*context, tag);
         }

@@ -5,6 +5,7 @@ mod channels;
 mod chaos;
 mod checkpoints;
 mod endings;
+mod examples;
 mod fail_points;
 mod faults;
 mod images;

@@ -64,9 +64,14 @@ impl Restored {
 
     /// The next item, which was written with bincode.
     pub fn read_value<T: DeserializeOwned>(&mut self) -> bincode::Result<T> {
+        let bytes = self.read_bytes();
+        bincode::options().with_limit(bytes.len() as u64).deserialize(&bytes)
+    }
+
+    pub fn read_bytes(&mut self) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.read_item(|_, piece| bytes.extend_from_slice(piece));
-        bincode::options().with_limit(bytes.len() as u64).deserialize(&bytes)
+        bytes
     }
 }
 
