@@ -56,7 +56,8 @@ impl Iteration {
 /// let updates = brackets.end(iteration)?;
 /// assert_eq!(updates[0].value, (world.rank() as u64, 0.5));
 /// # assert_eq!(updates.len(), 1000);
-/// # world.leave()
+/// # world.leave()?;
+/// # undying::Result::Ok(())
 /// ```
 #[derive(Debug)]
 pub struct Brackets<T>(Handle<T>);
@@ -71,7 +72,8 @@ pub struct Brackets<T>(Handle<T>);
 /// assert_eq!(stream.receive()?.unwrap().value, "to myself");
 /// stream.drain()?;
 /// assert_eq!(stream.receive()?, None);
-/// # world.leave()
+/// # world.leave()?;
+/// # undying::Result::Ok(())
 /// ```
 #[derive(Debug)]
 pub struct Stream<T>(Handle<T>);
@@ -129,7 +131,8 @@ impl<T: Serialize + DeserializeOwned> Brackets<T> {
         guard.end_iteration(self.0.id, iteration.0)?;
         let mut parcels = guard.channels()?.0.take_delivered(self.0.id, iteration.0)?;
         drop(guard);
-        std::iter::from_fn(|| parcels.read().map(|(source, bytes)| Message::decode(source, bytes))).collect()
+        std::iter::from_fn(|| parcels.read().map(|(source, bytes)| Message::decode(source, bytes)))
+            .collect()
     }
 
     /// Ends the iterations that are open, and drops what they bring.

@@ -29,7 +29,8 @@ use crate::{Error, ErrorKind, Result};
 ///         checkpoints.save(&(step, field.clone()))?;
 ///     }
 /// }
-/// world.leave()
+/// world.leave()?;
+/// # undying::Result::Ok(())
 /// ```
 #[derive(Debug)]
 pub struct Checkpoints<T>(PhantomData<*mut T>);

@@ -14,7 +14,8 @@ use crate::{Communicator, Result};
 
 /// `whole`, cut into consecutive blocks of these lengths.
 fn cut(whole: &Data, lens: impl Iterator<Item = usize>) -> Items {
-    let parts = lens.scan(0, |start, len| Some(whole.part(std::mem::replace(start, *start + len), len)));
+    let parts =
+        lens.scan(0, |start, len| Some(whole.part(std::mem::replace(start, *start + len), len)));
     Items::Listed(parts.collect())
 }
 
@@ -24,7 +25,12 @@ fn decode_each<T: DeserializeOwned>(mut bytes: &[u8], lens: &[usize]) -> Result<
 
 /// Each collective's arguments, for its blocking form and for the one in a scope.
 impl Communicator {
-    pub(crate) fn task<'a>(&'a self, collective: Collective<'a>, input: Items, output: Items) -> Task<'a> {
+    pub(crate) fn task<'a>(
+        &'a self,
+        collective: Collective<'a>,
+        input: Items,
+        output: Items,
+    ) -> Task<'a> {
         Task { communicator: &self.inner, collective, input, output, operation: None }
     }
 
@@ -35,7 +41,11 @@ impl Communicator {
     /// A block for each rank.
     fn blocks(&self, all: &Lent) -> Result<Items> {
         let (count, size) = (all.data.count(), self.size());
-        ensure!(count.is_multiple_of(size), Argument, "{count} values cannot be shared equally by {size} ranks");
+        ensure!(
+            count.is_multiple_of(size),
+            Argument,
+            "{count} values cannot be shared equally by {size} ranks"
+        );
         Ok(Items::Uniform { whole: all.data.clone(), each: count / size })
     }
 
@@ -55,7 +65,12 @@ impl Communicator {
     }
 
     /// In place.
-    fn reduction_task<'a>(&'a self, collective: Collective<'a>, values: &Lent, operation: Operation) -> Task<'a> {
+    fn reduction_task<'a>(
+        &'a self,
+        collective: Collective<'a>,
+        values: &Lent,
+        operation: Operation,
+    ) -> Task<'a> {
         let items = Items::elements(values.data.clone());
         Task { operation: Some(operation), ..self.task(collective, items.clone(), items) }
     }
@@ -71,7 +86,11 @@ impl Communicator {
 
     pub(crate) fn all_to_all_task(&self, outgoing: &Lent, incoming: &Lent) -> Result<Task<'_>> {
         let (sent, room) = (outgoing.data.count(), incoming.data.count());
-        ensure!(sent == room, Argument, "{sent} values go out, but there is room for {room} to come in");
+        ensure!(
+            sent == room,
+            Argument,
+            "{sent} values go out, but there is room for {room} to come in"
+        );
         Ok(self.task(Collective::Alltoall, self.blocks(outgoing)?, self.blocks(incoming)?))
     }
 }
@@ -97,7 +116,8 @@ fn run(task: Task) -> Result {
 /// let mut so_far = [1];
 /// world.scan(&mut so_far, Sum)?;
 /// assert_eq!(so_far, [rank + 1]);
-/// # world.leave()
+/// # world.leave()?;
+/// # undying::Result::Ok(())
 /// ```
 impl Communicator {
     /// Returns once every rank has called it.
@@ -113,7 +133,11 @@ impl Communicator {
     /// Combines all ranks' `values` into the root's. The other ranks' stay as they are.
     pub fn reduce<T: Pod>(&self, root: usize, values: &mut [T], with: impl Reduction<T>) -> Result {
         let (root, len) = (self.root(root)?, values.len());
-        let task = self.reduction_task(Collective::Reduce { root, len }, &Lent::output(values)?, bind(with)?);
+        let task = self.reduction_task(
+            Collective::Reduce { root, len },
+            &Lent::output(values)?,
+            bind(with)?,
+        );
         run(if root == Root::Here { task } else { Task { output: Items::Absent, ..task } })
     }
 
@@ -136,8 +160,14 @@ impl Communicator {
     }
 
     /// Combines all ranks' `all`, and gives each its block of the result in `own`.
-    pub fn reduce_scatter<T: Pod>(&self, all: &[T], own: &mut [T], with: impl Reduction<T>) -> Result {
-        let (lens, all, own) = (vec![own.len(); self.size()], Lent::input(all)?, Lent::output(own)?);
+    pub fn reduce_scatter<T: Pod>(
+        &self,
+        all: &[T],
+        own: &mut [T],
+        with: impl Reduction<T>,
+    ) -> Result {
+        let (lens, all, own) =
+            (vec![own.len(); self.size()], Lent::input(all)?, Lent::output(own)?);
         self.blocks_like(&all, &own)?;
         let (input, output) = (Items::elements(all.data), Items::elements(own.data));
         let task = self.task(Collective::ReduceScatter { lens: &lens }, input, output);
@@ -177,11 +207,16 @@ impl Communicator {
 /// world.broadcast_value(0, &mut title)?;
 /// let pieces: Vec<Vec<u8>> = world.all_gather_values(&vec![7; world.rank()])?;
 /// assert_eq!((title.as_str(), pieces.len()), ("melt", world.size()));
-/// # world.leave()
+/// # world.leave()?;
+/// # undying::Result::Ok(())
 /// ```
 impl Communicator {
     /// Gives every rank the root's `value`.
-    pub fn broadcast_value<T: Serialize + DeserializeOwned>(&self, root: usize, value: &mut T) -> Result {
+    pub fn broadcast_value<T: Serialize + DeserializeOwned>(
+        &self,
+        root: usize,
+        value: &mut T,
+    ) -> Result {
         let mut bytes = if root == self.rank() { encode(value)? } else { Vec::new() };
         let mut len = [bytes.len()];
         self.broadcast(root, &mut len)?;
@@ -194,8 +229,13 @@ impl Communicator {
     }
 
     /// Every rank's value, in order, at the root. The other ranks get none.
-    pub fn gather_values<T: Serialize + DeserializeOwned>(&self, root: usize, own: &T) -> Result<Vec<T>> {
-        let (own, mut lens) = (encode(own)?, vec![0; if root == self.rank() { self.size() } else { 0 }]);
+    pub fn gather_values<T: Serialize + DeserializeOwned>(
+        &self,
+        root: usize,
+        own: &T,
+    ) -> Result<Vec<T>> {
+        let (own, mut lens) =
+            (encode(own)?, vec![0; if root == self.rank() { self.size() } else { 0 }]);
         self.gather(root, &[own.len()], &mut lens)?;
         let input = Items::block(Lent::input(&own)?.data);
         self.collect(Collective::Gather { root: self.root(root)? }, input, &lens)
@@ -205,12 +245,21 @@ impl Communicator {
     pub fn all_gather_values<T: Serialize + DeserializeOwned>(&self, own: &T) -> Result<Vec<T>> {
         let (own, mut lens) = (encode(own)?, vec![0; self.size()]);
         self.all_gather(&[own.len()], &mut lens)?;
-        self.collect(Collective::Allgather { uniform: false }, Items::block(Lent::input(&own)?.data), &lens)
+        self.collect(
+            Collective::Allgather { uniform: false },
+            Items::block(Lent::input(&own)?.data),
+            &lens,
+        )
     }
 
     /// Gives each rank its one of the root's values. Elsewhere `all` may be empty.
-    pub fn scatter_values<T: Serialize + DeserializeOwned>(&self, root: usize, all: &[T]) -> Result<T> {
-        let (bytes, lens) = if root == self.rank() { self.encode_each(all)? } else { Default::default() };
+    pub fn scatter_values<T: Serialize + DeserializeOwned>(
+        &self,
+        root: usize,
+        all: &[T],
+    ) -> Result<T> {
+        let (bytes, lens) =
+            if root == self.rank() { self.encode_each(all)? } else { Default::default() };
         let mut len = [0];
         self.scatter(root, &lens, &mut len)?;
         let input = cut(&Lent::input(&bytes)?.data, lens.into_iter());
@@ -218,7 +267,10 @@ impl Communicator {
     }
 
     /// Sends each rank its one of `outgoing`, and gives what each rank sent to this one.
-    pub fn all_to_all_values<T: Serialize + DeserializeOwned>(&self, outgoing: &[T]) -> Result<Vec<T>> {
+    pub fn all_to_all_values<T: Serialize + DeserializeOwned>(
+        &self,
+        outgoing: &[T],
+    ) -> Result<Vec<T>> {
         let ((bytes, sent), mut lens) = (self.encode_each(outgoing)?, vec![0; self.size()]);
         self.all_to_all(&sent, &mut lens)?;
         self.collect(Collective::Alltoall, cut(&Lent::input(&bytes)?.data, sent.into_iter()), &lens)
@@ -232,9 +284,18 @@ impl Communicator {
     }
 
     /// Runs a collective whose output is values of these lengths.
-    fn collect<T: DeserializeOwned>(&self, collective: Collective, input: Items, lens: &[usize]) -> Result<Vec<T>> {
+    fn collect<T: DeserializeOwned>(
+        &self,
+        collective: Collective,
+        input: Items,
+        lens: &[usize],
+    ) -> Result<Vec<T>> {
         let mut bytes = zeroed(lens.iter().fold(0, |total, &len| len.saturating_add(total)))?;
-        run(self.task(collective, input, cut(&Lent::output(&mut bytes)?.data, lens.iter().copied())))?;
+        run(self.task(
+            collective,
+            input,
+            cut(&Lent::output(&mut bytes)?.data, lens.iter().copied()),
+        ))?;
         decode_each(&bytes, lens)
     }
 }

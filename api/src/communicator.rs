@@ -77,7 +77,8 @@ impl Communicator {
     /// let private = world.duplicate()?;
     /// private.send(0, 7, &[1u8])?;
     /// assert_eq!(world.try_probe(0, 7)?, None);
-    /// # world.leave()
+    /// # world.leave()?;
+    /// # undying::Result::Ok(())
     /// ```
     pub fn duplicate(&self) -> Result<Communicator> {
         let _guard = enter()?;
@@ -91,7 +92,8 @@ impl Communicator {
     /// # let world = undying::World::join()?;
     /// let row = world.split(world.rank() / 4, 0)?;
     /// assert_eq!(row.rank(), world.rank() % 4);
-    /// # world.leave()
+    /// # world.leave()?;
+    /// # undying::Result::Ok(())
     /// ```
     pub fn split(&self, color: usize, key: i64) -> Result<Communicator> {
         let part = self.inner.split(&mut enter()?, Some(color as u64), key)?;
@@ -110,7 +112,8 @@ impl Communicator {
     ///     section.all_reduce(&mut count, undying::reduce::Sum)?;
     ///     assert_eq!(count, [even.len()]);
     /// }
-    /// # world.leave()
+    /// # world.leave()?;
+    /// # undying::Result::Ok(())
     /// ```
     pub fn section(&self, members: &[usize], tag: i32) -> Result<Option<Communicator>> {
         let _guard = enter()?;

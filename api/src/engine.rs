@@ -90,7 +90,8 @@ impl Decision {
 /// engine.propose(2, &12)?;
 /// assert_eq!((engine.wait(1)?, engine.wait(2)?), (Decision::Approved, Decision::Rejected));
 /// assert_eq!(engine.close()?.0.len(), 1);
-/// # world.leave()
+/// # world.leave()?;
+/// # undying::Result::Ok(())
 /// ```
 pub trait Voter: 'static {
     /// What a proposal holds. One that does not decode as this gets a no, and is not shown.
@@ -122,11 +123,19 @@ impl Voter for () {
 struct Seated<V>(RefCell<V>);
 
 impl<V: Voter> Seated<V> {
-    fn show<T>(&self, raw: &channel::Proposal, call: impl FnOnce(&mut V, Proposal<V::Motion>) -> T) -> Option<T> {
+    fn show<T>(
+        &self,
+        raw: &channel::Proposal,
+        call: impl FnOnce(&mut V, Proposal<V::Motion>) -> T,
+    ) -> Option<T> {
         call_back("a voter", || {
-            let proposal = Proposal { source: raw.origin, id: raw.id, motion: decode(&raw.body).ok()? };
+            let proposal =
+                Proposal { source: raw.origin, id: raw.id, motion: decode(&raw.body).ok()? };
             let voter = self.0.try_borrow_mut();
-            Some(call(&mut voter.expect("no `Engine::voter` is held across a call that serves"), proposal))
+            Some(call(
+                &mut voter.expect("no `Engine::voter` is held across a call that serves"),
+                proposal,
+            ))
         })
     }
 }
@@ -160,7 +169,8 @@ impl<V: Voter> session::Voter for Seated<V> {
 ///     best = best.min(bound.value);
 /// }
 /// assert_eq!(best, 101.0 - world.size() as f64);
-/// # world.leave()
+/// # world.leave()?;
+/// # undying::Result::Ok(())
 /// ```
 pub struct Engine<M, V: Voter = ()> {
     id: ChannelId,

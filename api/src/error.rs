@@ -13,7 +13,8 @@ use undying_runtime::{Cause, ErrorClass};
 /// let error = world.send(world.size(), 0, &[1.5]).unwrap_err();
 /// assert_eq!(error.kind(), undying::ErrorKind::Argument);
 /// assert_eq!(error.to_string(), "the receiver is 1, but the ranks are 0 to 0");
-/// # world.leave()
+/// # world.leave()?;
+/// # undying::Result::Ok(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {

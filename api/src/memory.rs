@@ -75,7 +75,10 @@ fn encoding() -> impl Options {
 pub fn encode_into<T: Serialize + ?Sized>(bytes: &mut Vec<u8>, value: &T) -> Result {
     bytes.clear();
     encoding().serialize_into(bytes, value).map_err(|error| {
-        Error::new(ErrorKind::Encoding, format!("a {} cannot be encoded: {error}", type_name::<T>()))
+        Error::new(
+            ErrorKind::Encoding,
+            format!("a {} cannot be encoded: {error}", type_name::<T>()),
+        )
     })
 }
 

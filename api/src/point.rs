@@ -86,7 +86,8 @@ impl Communicator {
     /// let status = world.receive_into(0, undying::ANY_TAG, &mut buffer)?;
     /// assert_eq!((status.tag, status.count::<f64>()?), (3, 2));
     /// assert_eq!(buffer, [1.5, 2.5, 0.0, 0.0]);
-    /// # world.leave()
+    /// # world.leave()?;
+    /// # undying::Result::Ok(())
     /// ```
     pub fn receive_into<T: Pod>(
         &self,
@@ -108,7 +109,8 @@ impl Communicator {
     /// world.send(0, 0, &[1u16, 2, 3])?;
     /// assert!(world.receive::<u32>(0, 0).is_err());
     /// assert_eq!(world.receive::<u16>(0, 0)?.0, [1, 2, 3]);
-    /// # world.leave()
+    /// # world.leave()?;
+    /// # undying::Result::Ok(())
     /// ```
     pub fn receive<T: Pod>(
         &self,
@@ -133,7 +135,8 @@ impl Communicator {
     /// world.send_value(0, 0, &Some(("width", 80)))?;
     /// let (setting, _) = world.receive_value::<Option<(String, i32)>>(0, 0)?;
     /// assert_eq!(setting, Some(("width".into(), 80)));
-    /// # world.leave()
+    /// # world.leave()?;
+    /// # undying::Result::Ok(())
     /// ```
     pub fn receive_value<T: DeserializeOwned>(
         &self,

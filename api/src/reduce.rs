@@ -82,7 +82,8 @@ predefined! {
 /// let greater = |a: [f64; 2], b: [f64; 2]| if b[0] > a[0] { b } else { a };
 /// world.all_reduce(&mut best, Custom::ordered(greater))?;
 /// assert_eq!(best, [[2.5, 0.0]]);
-/// # world.leave()
+/// # world.leave()?;
+/// # undying::Result::Ok(())
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Custom<T, F> {
@@ -118,14 +119,18 @@ impl<T: Pod, F: Fn(T, T) -> T> UserOperation for Callback<T, F> {
 
     fn combine(&self, guard: &mut Guard, left: &Data, right: &Data) {
         assert_eq!(left.count(), right.count());
-        let (count, left, right) = (left.count(), left.origin().cast::<T>(), right.origin().cast::<T>());
+        let (count, left, right) =
+            (left.count(), left.origin().cast::<T>(), right.origin().cast::<T>());
         let combine_all = || {
             for index in 0..count {
                 // SAFETY: both sides hold `count` of `T`, which is the collective's datatype. Scratch
                 // memory may be less aligned than `T`.
                 unsafe {
                     let (left, right) = (left.add(index), right.add(index));
-                    right.write_unaligned((self.0.combine)(left.read_unaligned(), right.read_unaligned()));
+                    right.write_unaligned((self.0.combine)(
+                        left.read_unaligned(),
+                        right.read_unaligned(),
+                    ));
                 }
             }
         };

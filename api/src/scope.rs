@@ -36,7 +36,8 @@ use crate::{Communicator, Error, Result, Status};
 ///     undying::Result::Ok(())
 /// })?;
 /// assert_eq!(right, [2.0]);
-/// # world.leave()
+/// # world.leave()?;
+/// # undying::Result::Ok(())
 /// ```
 ///
 /// A buffer cannot be read while its request may be under way,
@@ -48,7 +49,8 @@ use crate::{Communicator, Error, Result, Status};
 ///     std::mem::forget(scope.receive(&world, 0, 0, &mut buffer)?);
 ///     undying::Result::Ok(buffer[0])
 /// })?;
-/// # world.leave()
+/// # world.leave()?;
+/// # undying::Result::Ok(())
 /// ```
 ///
 /// and it must outlive the scope.
@@ -59,7 +61,8 @@ use crate::{Communicator, Error, Result, Status};
 ///     let mut buffer = [0u8];
 ///     scope.receive(&world, 0, 0, &mut buffer).map(drop)
 /// })?;
-/// # world.leave()
+/// # world.leave()?;
+/// # undying::Result::Ok(())
 /// ```
 pub fn scope<'env, T, E: From<Error>>(
     body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> std::result::Result<T, E>,
@@ -139,7 +142,9 @@ impl<'scope, T: Pod> Loan<'scope, T> {
     /// The request has been waited for.
     unsafe fn end(self) -> &'scope mut [T] {
         // SAFETY: it is the slice that was lent, and the runtime has finished with it.
-        unsafe { std::slice::from_raw_parts_mut(self.lent.data.origin().cast(), self.lent.data.count()) }
+        unsafe {
+            std::slice::from_raw_parts_mut(self.lent.data.origin().cast(), self.lent.data.count())
+        }
     }
 }
 
@@ -154,7 +159,11 @@ impl<'scope> Scope<'scope, '_> {
         Request { id, open: &self.open, result: Box::new(result) }
     }
 
-    fn start<T: Pod>(&'scope self, task: Task, output: Loan<'scope, T>) -> Result<Request<'scope, &'scope mut [T]>> {
+    fn start<T: Pod>(
+        &'scope self,
+        task: Task,
+        output: Loan<'scope, T>,
+    ) -> Result<Request<'scope, &'scope mut [T]>> {
         let id = RequestId::collective(&mut enter()?, OWNER, task, false)?;
         // SAFETY: only the wait calls this.
         Ok(self.add(id, Sort::Collective, move |_| Ok(unsafe { output.end() })))
@@ -280,7 +289,8 @@ impl<T> Request<'_, T> {
     ///     assert!(requests.remove(0).cancel()?.is_none());
     ///     undying::Result::Ok(())
     /// })?;
-    /// # world.leave()
+    /// # world.leave()?;
+    /// # undying::Result::Ok(())
     /// ```
     pub fn wait_any(requests: &mut Vec<Self>) -> Result<(usize, T)> {
         ensure!(!requests.is_empty(), Argument, "there is no request to wait for");

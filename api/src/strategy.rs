@@ -22,7 +22,8 @@
 //! world.set_strategy(Op::Bcast, "chain")?;
 //! world.broadcast(0, &mut [1, 2, 3])?;
 //! assert!(world.set_strategy(Op::Bcast, "unheard-of").is_err());
-//! world.leave()
+//! world.leave()?;
+//! # undying::Result::Ok(())
 //! ```
 
 use undying_runtime::collective::register_strategy;

@@ -23,7 +23,8 @@ pub fn enter() -> Result<Guard> {
 
 /// Runs the program's code in the middle of an exchange, which no panic may unwind out of.
 pub fn call_back<T>(what: &str, callback: impl FnOnce() -> T) -> T {
-    catch_unwind(AssertUnwindSafe(callback)).unwrap_or_else(|_| give_up(&format!("{what} panicked")))
+    catch_unwind(AssertUnwindSafe(callback))
+        .unwrap_or_else(|_| give_up(&format!("{what} panicked")))
 }
 
 pub fn give_up(reason: &str) -> ! {
@@ -42,7 +43,8 @@ impl World {
     /// let world = undying::World::join()?;
     /// assert_eq!((world.rank(), world.size()), (0, 1));
     /// assert!(undying::World::join().is_err());
-    /// world.leave()
+    /// world.leave()?;
+    /// # undying::Result::Ok(())
     /// ```
     pub fn join() -> Result<World> {
         session::init()?;

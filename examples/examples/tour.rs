@@ -65,7 +65,9 @@ fn slices(ranks: &Communicator, round: usize) -> Result {
     ranks.exclusive_scan(&mut before, Sum)?;
     assert_eq!(before, [rank.max(1) as f64]);
     // Joining two runs of ranks is associative, and wrong in any other order.
-    let join = |[first, end]: [usize; 2], [start, last]: [usize; 2]| [first, if end == start { last } else { 0 }];
+    let join = |[first, end]: [usize; 2], [start, last]: [usize; 2]| {
+        [first, if end == start { last } else { 0 }]
+    };
     let mut runs = [[rank, rank + 1]; 3];
     ranks.scan(&mut runs[..1], Custom::ordered(join))?;
     ranks.all_reduce(&mut runs[1..], Custom::ordered(join))?;
@@ -77,7 +79,10 @@ fn values(ranks: &Communicator, round: usize) -> Result {
     let (rank, root) = (ranks.rank(), round % ranks.size());
     let words: Vec<_> = (0..ranks.size()).map(|other| "x".repeat(other * round)).collect();
     assert_eq!(ranks.all_gather_values(&words[rank])?, words);
-    assert_eq!(ranks.gather_values(root, &words[rank])?, if rank == root { &words[..] } else { &[] });
+    assert_eq!(
+        ranks.gather_values(root, &words[rank])?,
+        if rank == root { &words[..] } else { &[] }
+    );
     assert_eq!(ranks.scatter_values(root, &words)?, words[rank]);
     assert_eq!(ranks.all_to_all_values(&words)?, vec![words[rank].clone(); words.len()]);
     assert_eq!(ranks.all_gather_values(&())?.len(), words.len());

@@ -6,7 +6,8 @@ use undying::{Routing, World};
 
 use crate::{Example, Result, check};
 
-pub const EXAMPLE: Example = Example { title: "A search in bracketed iterations", run, messages: 60 };
+pub const EXAMPLE: Example =
+    Example { title: "A search in bracketed iterations", run, messages: 60 };
 
 const VERTICES: usize = 200_003;
 
@@ -16,7 +17,8 @@ fn neighbours(vertex: usize) -> [usize; 3] {
 
 /// Gives a level to those of `found` that have none, and returns them.
 fn visit(levels: &mut [Option<u64>], level: u64, found: impl Iterator<Item = usize>) -> Vec<usize> {
-    let is_new = |&vertex: &usize| levels[vertex].is_none() && levels[vertex].replace(level).is_none();
+    let is_new =
+        |&vertex: &usize| levels[vertex].is_none() && levels[vertex].replace(level).is_none();
     found.filter(is_new).collect()
 }
 
@@ -45,7 +47,9 @@ fn run(world: &World) -> Result {
         world.all_reduce(&mut reached, Sum)?;
         match reached {
             [0] => break,
-            [count] if world.rank() == 0 && level % 3 == 0 => println!("level {level}: {count} vertices"),
+            [count] if world.rank() == 0 && level % 3 == 0 => {
+                println!("level {level}: {count} vertices")
+            }
             _ => {}
         }
     }

@@ -38,7 +38,8 @@ fn apply(world: &World, rows: &[f64]) -> undying::Result<Vec<f64>> {
             world.send(peer, HALO, &rows[edge..][..SIDE])?;
         }
         let cell = |at: usize| {
-            let sideways = [at.checked_sub(1), Some(at + 1)].map(|it| it.filter(|it| it / SIDE == at / SIDE));
+            let sideways =
+                [at.checked_sub(1), Some(at + 1)].map(|it| it.filter(|it| it / SIDE == at / SIDE));
             let around = sideways.into_iter().chain([at.checked_sub(SIDE), Some(at + SIDE)]);
             4.0 * rows[at] - around.filter_map(|at| rows.get(at?)).sum::<f64>()
         };
@@ -91,7 +92,11 @@ fn run(world: &World) -> Result {
         solver.iterate(world)?;
         if solver.iteration % CHECKPOINT_EVERY == 0 {
             if world.rank() == 0 {
-                println!("iteration {}: residual {:e}", solver.iteration, solver.residual_squared.sqrt());
+                println!(
+                    "iteration {}: residual {:e}",
+                    solver.iteration,
+                    solver.residual_squared.sqrt()
+                );
             }
             checkpoints.save(&solver)?;
         }

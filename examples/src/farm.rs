@@ -6,7 +6,8 @@ use undying::{ANY_SOURCE, World};
 
 use crate::{Example, Result, check};
 
-pub const EXAMPLE: Example = Example { title: "A master and its workers", run, messages: FRAMES as u64 };
+pub const EXAMPLE: Example =
+    Example { title: "A master and its workers", run, messages: FRAMES as u64 };
 
 const MASTER: usize = 0;
 const FRAMES: u32 = 60;
@@ -23,7 +24,9 @@ struct Task {
 
 /// How many steps each point of the row takes to escape.
 fn render(Task { frame, row }: Task) -> Vec<u32> {
-    let scale = |pixel: u32| (f64::from(pixel) / f64::from(SIDE) - 0.5) * 3.0 / f64::from(1 + frame * frame);
+    let scale = |pixel: u32| {
+        (f64::from(pixel) / f64::from(SIDE) - 0.5) * 3.0 / f64::from(1 + frame * frame)
+    };
     let escape = |column| {
         let (x, y) = (-0.7436 + scale(column), 0.1318 + scale(row));
         let orbit = std::iter::successors(Some((0.0, 0.0)), |&(a, b): &(f64, f64)| {
@@ -47,7 +50,9 @@ fn deal(world: &World, frame: u32) -> Result<Vec<Vec<u32>>> {
     let mut idle: Vec<_> = (1..world.size()).collect();
     let mut busy_with = vec![0; world.size()];
     while !rows.is_empty() || idle.len() < world.size() - 1 {
-        if !idle.is_empty() && let Some(row) = rows.next() {
+        if !idle.is_empty()
+            && let Some(row) = rows.next()
+        {
             let worker = idle.remove(0);
             world.send_value(worker, TASK, &Some(Task { frame, row }))?;
             busy_with[worker] = row as usize;

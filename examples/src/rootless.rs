@@ -6,7 +6,8 @@ use undying::{Message, World};
 
 use crate::{Example, Result, check, share};
 
-pub const EXAMPLE: Example = Example { title: "Rootless broadcasts", run, messages: BLOCKS as u64 / 2 };
+pub const EXAMPLE: Example =
+    Example { title: "Rootless broadcasts", run, messages: BLOCKS as u64 / 2 };
 
 const BLOCKS: usize = 1000;
 const BLOCK: usize = 10_000;

@@ -5,7 +5,8 @@ use undying::{Decision, Proposal, Voter, World};
 
 use crate::{Example, Result, check};
 
-pub const EXAMPLE: Example = Example { title: "Proposals in conflict", run, messages: 3 * SEATS as u64 };
+pub const EXAMPLE: Example =
+    Example { title: "Proposals in conflict", run, messages: 3 * SEATS as u64 };
 
 const SEATS: usize = 200;
 
@@ -46,7 +47,8 @@ impl Voter for Hall {
 }
 
 fn run(world: &World) -> Result {
-    let mut engine = world.voting_engine::<(), _>(Hall { seats: vec![Seat::Free; SEATS], sales: 0 })?;
+    let mut engine =
+        world.voting_engine::<(), _>(Hall { seats: vec![Seat::Free; SEATS], sales: 0 })?;
     let mut won = Vec::new();
     for seat in 0..SEATS {
         // Claims can defeat each other. Only one rank tries again, so that one gets through.
@@ -64,7 +66,9 @@ fn run(world: &World) -> Result {
     let hall = engine.close()?;
 
     let winnings = world.all_gather_values(&won)?;
-    let agrees = |(rank, won): (usize, &Vec<usize>)| won.iter().all(|&seat| hall.seats[seat] == Seat::Taken(rank));
+    let agrees = |(rank, won): (usize, &Vec<usize>)| {
+        won.iter().all(|&seat| hall.seats[seat] == Seat::Taken(rank))
+    };
     check(winnings.iter().enumerate().all(agrees), "all ranks agree on who sits where")?;
     check([winnings.concat().len(), hall.sales] == [SEATS; 2], "each seat was sold once")?;
     if world.rank() == 0 {

@@ -9,7 +9,7 @@ use crate::session::{Destination, Endpoint, Guard};
 use crate::{Communicator, Data, Element, Group, Outcome, Result, Status, ensure};
 
 /// Where a send goes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route(Envelope);
 
 /// Which messages a receive or a probe takes.

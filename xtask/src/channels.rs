@@ -46,7 +46,9 @@ impl Bench<'_> {
         for _ in 0..self.options.runs {
             for (operation, times) in operations.into_iter().zip(&mut times) {
                 let numbers = [bytes.to_string(), self.options.seconds.to_string()];
-                times.push(job.clone().arg(operation).args(numbers).succeed().stdout.trim().parse()?);
+                times.push(
+                    job.clone().arg(operation).args(numbers).succeed().stdout.trim().parse()?,
+                );
             }
         }
         Ok(times.map(Samples::new))
@@ -64,28 +66,40 @@ pub fn main(options: &Options) -> Result<()> {
     }
     let undying = options.binary.clone().unwrap_or_else(|| target().join("release/undying"));
     let (undying, workshop) = (std::path::absolute(undying)?, tempfile::tempdir()?);
-    let (source, program) = (root().join("xtask/programs/channels.c"), workshop.path().join("channels"));
+    let (source, program) =
+        (root().join("xtask/programs/channels.c"), workshop.path().join("channels"));
     run(Command::new(&undying).args(["cc", "-O2", "-o"]).arg(&program).arg(source))?;
     let bench = Bench { options, undying: &undying, program: &program };
 
     println!("Microseconds: the median of {} interleaved runs (least-most).\n", options.runs);
-    println!("Each message of 16 B, from every rank to every other, over TCP. The aim is {LEAST_GAIN} or more.\n");
+    println!(
+        "Each message of 16 B, from every rank to every other, over TCP. The aim is {LEAST_GAIN} or more.\n"
+    );
     println!("| Ranks | Plain | Brackets | Stream | Plain / brackets |\n|---|---|---|---|---|");
     for &ranks in &options.ranks {
-        let [plain, brackets, stream] = bench.sample(["plain", "brackets", "stream"], (Transport::Tcp, ranks, 16))?;
+        let [plain, brackets, stream] =
+            bench.sample(["plain", "brackets", "stream"], (Transport::Tcp, ranks, 16))?;
         let gain = plain.median() / brackets.median();
-        println!("| {ranks} | {plain} | {brackets} | {stream} | {gain:.1}{} |", verdict(gain >= LEAST_GAIN));
+        println!(
+            "| {ranks} | {plain} | {brackets} | {stream} | {gain:.1}{} |",
+            verdict(gain >= LEAST_GAIN)
+        );
     }
 
     println!("\nEach broadcast, with the ranks taking turns. The aim is {MOST_COST} or less.\n");
-    println!("| Transport | Ranks | Bytes | Rooted | Rootless | Rootless / rooted |\n|---|---|---|---|---|---|");
+    println!(
+        "| Transport | Ranks | Bytes | Rooted | Rootless | Rootless / rooted |\n|---|---|---|---|---|---|"
+    );
     for (name, transport) in [("shared memory", Transport::SharedMemory), ("TCP", Transport::Tcp)] {
         for &ranks in &options.ranks {
             for bytes in [8, 1 << 10, 64 << 10, 1 << 20] {
-                let [rooted, rootless] = bench.sample(["rooted", "rootless"], (transport, ranks, bytes))?;
+                let [rooted, rootless] =
+                    bench.sample(["rooted", "rootless"], (transport, ranks, bytes))?;
                 let cost = rootless.median() / rooted.median();
                 let verdict = verdict(cost <= MOST_COST);
-                println!("| {name} | {ranks} | {bytes} | {rooted} | {rootless} | {cost:.2}{verdict} |");
+                println!(
+                    "| {name} | {ranks} | {bytes} | {rooted} | {rootless} | {cost:.2}{verdict} |"
+                );
             }
         }
     }

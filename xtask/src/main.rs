@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod channels;
 mod inspect;
 mod recovery;
 mod soak;
@@ -18,6 +19,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Task {
     /// Time Undying beside Open MPI and MPICH, in interleaved runs.
     Bench(bench::Options),
+    /// Time brackets against plain sends, and a rootless broadcast against a rooted one.
+    Channels(channels::Options),
     /// Rain real kills on a rotation of jobs, and check every result.
     Soak(soak::Options),
     /// Measure what snapshots and trimming cost, and how fast a rank comes back.
@@ -35,6 +38,7 @@ fn run(command: &mut Command) -> Result<()> {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bench(options) => bench::main(&options),
+        Task::Channels(options) => channels::main(&options),
         Task::Soak(options) => soak::main(&options),
         Task::Inspect(options) => inspect::main(&options),
         Task::Recovery(options) => recovery::main(&options),

@@ -48,8 +48,8 @@ impl Port {
         sources.dedup();
         sources.retain(|&source| source != address.rank);
         let sources = sources.into_iter().map(|source| address.members[source]).collect();
-let (relayed, intakes, audience) = Default::default();
- Port { address, sources, relayed, intakes, audience, is_muted }
+        let (relayed, intakes, audience) = Default::default();
+        Port { address, sources, relayed, intakes, audience, is_muted }
     }
 }
 
@@ -76,7 +76,8 @@ impl<M: Medium, B: Buffer> Plug<'_, M, B> {
 
 impl<M: Medium, B: Buffer> Wire for Plug<'_, M, B> {
     fn send(&mut self, peers: impl Iterator<Item = usize>, lane: Lane, head: Head, body: &[u8]) {
-        let Port { address: Address { context, members, .. }, relayed, audience, is_muted, .. } = self.port;
+        let Port { address: Address { context, members, .. }, relayed, audience, is_muted, .. } =
+            self.port;
         let (class, tag) = match lane {
             Lane::Program => (Class::Point, Tag(0)),
             _ if *is_muted => return,
@@ -88,7 +89,8 @@ impl<M: Medium, B: Buffer> Wire for Plug<'_, M, B> {
             audience.push(members[peer]);
             if let Lane::Relay(lane) = lane {
                 let count = relayed.entry((lane, peer)).or_default();
-                self.endpoint.reopen_lane(&Envelope { peer: members[peer], ..envelope }, Sequence(*count));
+                self.endpoint
+                    .reopen_lane(&Envelope { peer: members[peer], ..envelope }, Sequence(*count));
                 *count += 1;
             }
         }

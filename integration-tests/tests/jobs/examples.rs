@@ -38,13 +38,17 @@ fn every_part_of_the_rust_api_survives_kills(transport: Transport) {
 
 #[test]
 fn the_rust_api_needs_no_launcher() {
-    assert_eq!(Run::bare(rust_example("tour")).arg("12").succeed().stdout, "rank 0 did 12 rounds\n");
+    assert_eq!(
+        Run::bare(rust_example("tour")).arg("12").succeed().stdout,
+        "rank 0 did 12 rounds\n"
+    );
 }
 
 fn the_c_example_survives_a_kill(transport: Transport) {
     let source = root().join("examples/c/auction.c");
     let compiler = [undying().to_str().unwrap(), "cc"];
-    let run = Run::new(4, program_built_by(&compiler, source.to_str().unwrap())).transport(transport);
+    let run =
+        Run::new(4, program_built_by(&compiler, source.to_str().unwrap())).transport(transport);
     let outcome = run.clone().kill("rank:2@msg:100").kill("rank:0@msg:302").succeed();
     assert!(outcome.stdout.contains("has won") && outcome.restarted_ranks() == [0, 2], "{outcome}");
     outcome.assert_same_lines(&run.succeed());
@@ -54,5 +58,8 @@ fn the_c_example_survives_a_kill(transport: Transport) {
 fn the_python_example_survives_its_masters_death() {
     let run = Run::new(3, python()).arg(root().join("examples/python/pi.py"));
     let outcome = run.kill("rank:0@msg:100").succeed();
-    assert_eq!((outcome.stdout.as_str(), outcome.restarted_ranks()), ("pi is about 3.14159265359\n", vec![0]));
+    assert_eq!(
+        (outcome.stdout.as_str(), outcome.restarted_ranks()),
+        ("pi is about 3.14159265359\n", vec![0])
+    );
 }

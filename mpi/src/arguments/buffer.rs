@@ -74,8 +74,10 @@ impl Buffer {
         let definition = &call.datatypes.find(self.datatype.raw)?.definition;
         let bytes = definition.layout.plain_bytes(usize::try_from(self.count).ok()?)?;
         let is_memory = !self.address.raw.is_null() && !self.address.is_in_place();
-        (definition.committed && is_memory && bytes <= isize::MAX as usize)
-            .then(|| (bytes, definition.layout.element()))
+        let is_plain = definition.committed && is_memory && bytes <= isize::MAX as usize;
+        let agrees = |data: Data| (data.run(), data.bytes()) == (Some(self.address.raw), bytes);
+        debug_assert!(!is_plain || self.data(call).is_ok_and(agrees));
+        is_plain.then(|| (bytes, definition.layout.element()))
     }
 
     /// The same count and datatype at another address.

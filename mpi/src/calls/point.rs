@@ -107,12 +107,15 @@ fn receive_now(call: &mut Call, transfer: Transfer, status: Pointer<RawStatus>) 
     outcome.result
 }
 
-/// The route to `peer`, if that and the tag are ordinary and valid.
+/// The route to `peer`, if that and the tag are ordinary and valid. Unlike [`route`] it builds no
+/// error, and a debug build checks that the two agree.
 #[inline(always)]
 fn plain_route(call: &Call, peer: i32, tag: i32, comm: Handle) -> Option<Route> {
     let communicator = &call.communicators.find(comm.raw)?.communicator;
     let peer = usize::try_from(peer).ok().filter(|&peer| peer < communicator.peers().size())?;
-    (0..=MAX_TAG).contains(&tag).then(|| Route::new(communicator, peer, Tag(tag)))
+    let plain = (0..=MAX_TAG).contains(&tag).then(|| Route::new(communicator, peer, Tag(tag)))?;
+    debug_assert_eq!(route(call, peer as i32, (tag, "tag"), comm), Ok(Some(plain)));
+    Some(plain)
 }
 
 #[inline(always)]

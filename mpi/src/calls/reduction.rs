@@ -87,6 +87,24 @@ pub fn allreduce(
     combine(call, &communicator, collective, (input, Some(output)), (op, receive.datatype), form)
 }
 
+/// A scan, which leaves this rank out if `is_exclusive`. Then rank 0 gets no result.
+fn prefix(
+    call: &mut Call,
+    (send, receive): (Address, Buffer),
+    op: Handle,
+    comm: Handle,
+    form: Form,
+    is_exclusive: bool,
+) -> Result {
+    let communicator = call.intracommunicator(comm)?.clone();
+    let input = contribution(call, &communicator, send, receive)?;
+    let has_result = !is_exclusive || communicator.rank() > 0;
+    let (len, output) = (input.count(), has_result.then(|| receive.data(call)).transpose()?);
+    let collective =
+        if is_exclusive { Collective::Exscan { len } } else { Collective::Scan { len } };
+    combine(call, &communicator, collective, (input, output), (op, receive.datatype), form)
+}
+
 pub fn scan(
     call: &mut Call,
     send: Address,
@@ -95,10 +113,7 @@ pub fn scan(
     comm: Handle,
     form: Form,
 ) -> Result {
-    let communicator = call.intracommunicator(comm)?.clone();
-    let (input, output) = (contribution(call, &communicator, send, receive)?, receive.data(call)?);
-    let collective = Collective::Scan { len: input.count() };
-    combine(call, &communicator, collective, (input, Some(output)), (op, receive.datatype), form)
+    prefix(call, (send, receive), op, comm, form, false)
 }
 
 pub fn exscan(
@@ -109,11 +124,7 @@ pub fn exscan(
     comm: Handle,
     form: Form,
 ) -> Result {
-    let communicator = call.intracommunicator(comm)?.clone();
-    let input = contribution(call, &communicator, send, receive)?;
-    let output = (communicator.rank() > 0).then(|| receive.data(call)).transpose()?;
-    let collective = Collective::Exscan { len: input.count() };
-    combine(call, &communicator, collective, (input, output), (op, receive.datatype), form)
+    prefix(call, (send, receive), op, comm, form, true)
 }
 
 fn deal(

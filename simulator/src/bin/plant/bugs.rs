@@ -15,6 +15,24 @@ pub const RARE: &[&str] = &["end-a-recovery-before-regenerating", "end-a-prologu
 
 pub const BUGS: &[Bug] = &[
     Bug {
+        name: "relay-again-before-a-jump",
+        file: "collectives/src/channel/port.rs",
+        right: "_ if *is_muted => return,",
+        wrong: "_ if *is_muted && body.len() == usize::MAX => return,",
+    },
+    Bug {
+        name: "relay-all-origins-in-one-lane",
+        file: "collectives/src/rootless/mod.rs",
+        right: "(origin as u32) << 3 | kind as u32",
+        wrong: "(origin as u32) >> 30 | kind as u32",
+    },
+    Bug {
+        name: "act-before-passing-votes-on",
+        file: "collectives/src/rootless/voting.rs",
+        right: "it.decision.is_some() && it.votes == self.quorum(origin)",
+        wrong: "it.decision.is_some()",
+    },
+    Bug {
         name: "trim-one-message-too-far",
         file: RECEIVE,
         right: ".chain(self.pending.oldest(source))",
