@@ -65,6 +65,8 @@ pub enum Command {
         #[arg(value_name = "DIR")]
         directory: PathBuf,
     },
+    #[command(hide = true, name = undying_launcher::native::RELAY_COMMAND)]
+    Relay,
     #[command(hide = true)]
     DemoJob {
         name: Demo,

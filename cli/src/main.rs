@@ -39,6 +39,9 @@ fn execute(command: Command) -> Result<u8, Error> {
         Command::Inspect(options) => Ok(inspect::inspect(options)),
         Command::Replay(options) => Ok(inspect::replay(options, BUNDLE.install()?)),
         Command::ReplayStart(options) => Ok(inspect::start_replayed_rank(options)),
+        Command::Relay => undying_launcher::native::relay()
+            .map(|()| 0)
+            .map_err(|source| Error::Io { action: "relay for the launcher".into(), source }),
         Command::Demo { name } => demo::show(name),
         Command::DemoJob { name, faults } => demo::launch(name, faults),
         Command::DemoRank { name } => Ok(demo::be_rank(name)),

@@ -69,6 +69,14 @@ pub struct RunOptions {
     #[arg(long, value_name = "DIR")]
     job_dir: Option<PathBuf>,
 
+    /// Run the program on its own MPI library, over our PMI server. A failure restarts the whole job.
+    #[arg(long, conflicts_with_all = ["transport", "on_divergence", "record", "hang_timeout", "tally", "checkpoint_every", "strategy", "port_range"])]
+    native: bool,
+
+    /// With --native: this many ranks connect from each process that -n counts.
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "native", value_parser = value_parser!(u32).range(1..=i64::from(MAX_RANKS)))]
+    ranks_per_proc: u32,
+
     /// Print one `RANK HOST` line for each rank, and stop.
     #[arg(long)]
     dry_run: bool,
@@ -177,11 +185,16 @@ pub fn run(options: RunOptions) -> Result<u8, Error> {
         return Ok(0);
     }
     let limit = time_limit(&options.shared)?;
-    let spec = options.into_spec(counts, layout, Some(BUNDLE.install()?))?;
+    let (is_native, ranks_per_process) = (options.native, options.ranks_per_proc);
+    let toolkit = (!is_native).then(|| BUNDLE.install()).transpose()?;
+    let spec = options.into_spec(counts, layout, toolkit)?;
     if !spec.layout.is_local() {
         point_out_no_kill(&hosts);
     }
-    undying_launcher::within(limit, || undying_launcher::run(spec))
+    undying_launcher::within(limit, || match is_native {
+        true => undying_launcher::native::run(spec, ranks_per_process),
+        false => undying_launcher::run(spec),
+    })
 }
 
 pub fn resume(ResumeOptions { job_dir, from_start, shared }: ResumeOptions) -> Result<u8, Error> {

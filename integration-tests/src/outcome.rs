@@ -76,6 +76,12 @@ impl Outcome {
         assert!(self.stderr.lines().any(says), "no line of stderr has {words:?}\n{self}");
     }
 
+    pub fn sorted_lines(&self) -> Vec<&str> {
+        let mut lines: Vec<_> = self.stdout.lines().collect();
+        lines.sort_unstable();
+        lines
+    }
+
     /// The same lines on stdout, each as often. Ranks' lines may interleave in any order.
     #[track_caller]
     pub fn assert_same_lines(&self, expected: &Outcome) {

@@ -3,6 +3,10 @@
 use std::io;
 use std::path::PathBuf;
 
+/// The exit code of a job whose output changed when it was restarted.
+pub(crate) const OUTPUT_CHANGED: u8 = 75;
+pub(crate) const BROKEN_PIPE: u8 = 128 + 13;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot run {0:?}: no such program{hint}", hint = if .0.exists() { format!("; did you mean ./{}?", .0.display()) } else { String::new() })]
@@ -44,6 +48,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whoever closed the pipe had seen enough.
+    pub(crate) fn is_broken_pipe(&self) -> bool {
+        matches!(self, Error::Io { source, .. } if source.kind() == io::ErrorKind::BrokenPipe)
+    }
+
     /// As a shell would give it.
     pub fn exit_code(&self) -> u8 {
         match self {

@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
@@ -11,11 +12,13 @@ use undying_checkpoint::store::{MANIFEST, Manifest, Store};
 use undying_log::sealed;
 
 use crate::error::During;
-use crate::{Error, Program};
+use crate::{Error, JobSpec, Program};
 
 const DEFAULT_PARENT: &str = ".undying";
 /// Without this file, the manifest's one program is the job's.
 const PROGRAMS_FILE: &str = "job-programs";
+/// Present if the job runs on another MPI library.
+const NATIVE_FILE: &str = "job-is-native";
 const PROGRAMS: sealed::Kind = sealed::Kind { tag: *b"prgs", version: 1, name: "a job's programs" };
 
 pub struct JobDir {
@@ -39,6 +42,21 @@ fn create(path: &Path) -> io::Result<PathBuf> {
 /// Names this run of a job.
 pub fn id(manifest: &Manifest) -> String {
     format!("{:x}-{}", manifest.started_ns / 1_000_000_000, std::process::id())
+}
+
+pub fn manifest(spec: &JobSpec) -> io::Result<Manifest> {
+    Ok(Manifest {
+        ranks: spec.ranks,
+        program: spec.programs[0].executable.clone(),
+        arguments: spec.programs[0].arguments.clone(),
+        directory: std::env::current_dir()?.into(),
+        preloaded: spec.toolkit.is_some(),
+        named: spec.job_dir.is_some(),
+        transport: spec.transport,
+        on_divergence: spec.on_divergence,
+        started_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
+        finished: false,
+    })
 }
 
 fn lock(path: &Path) -> Result<File, Error> {
@@ -99,6 +117,9 @@ impl JobDir {
         let path = fs::canonicalize(path).during(format!("open the job directory {path:?}"))?;
         let (lock, store) = (lock(&path)?, Store(path.clone()));
         let manifest = store.read_manifest().map_err(|error| Error::Resume(error.to_string()))?;
+        if path.join(NATIVE_FILE).exists() {
+            return Err(Error::Resume("a --native job has no checkpoints; run it again".into()));
+        }
         Ok(JobDir { path, store, manifest, keep: true, keep_originals: false, _lock: lock })
     }
 
@@ -113,6 +134,10 @@ impl JobDir {
             return Ok(());
         }
         sealed::commit(&self.path.join(PROGRAMS_FILE), PROGRAMS, |file| file.value(&programs))
+    }
+
+    pub fn mark_native(&self) -> io::Result<()> {
+        fs::write(self.path.join(NATIVE_FILE), "")
     }
 
     fn manifests_program(&self) -> Program {
@@ -135,7 +160,7 @@ impl JobDir {
 
     fn forget_progress(&self) -> io::Result<()> {
         let _ = fs::remove_file(self.store.interval());
-        let _ = fs::remove_file(self.path.join(PROGRAMS_FILE));
+        let _ = [PROGRAMS_FILE, NATIVE_FILE].map(|name| fs::remove_file(self.path.join(name)));
         // The lines go first: without them nothing refers to the rest.
         let parts = [self.store.lines(), self.store.checkpoints(), self.path.join("undo")];
         let count = parts.len() - usize::from(self.keep_originals);

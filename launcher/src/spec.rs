@@ -47,6 +47,13 @@ pub struct JobSpec {
     pub strategies: crate::strategies::Wishes,
 }
 
+/// Returns the soft limit as it was.
+pub(crate) fn raise_open_files() -> Option<u64> {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    limit.current
+}
+
 impl JobSpec {
     pub(crate) fn takes_images(&self) -> bool {
         self.images || self.checkpoint_every.is_some() || std::env::var_os("SLURM_JOB_ID").is_some()
@@ -60,13 +67,11 @@ impl JobSpec {
 
     /// What the ranks are started from. It also raises the limit on open files for our own use.
     pub(crate) fn launch(&self) -> Launch {
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         let mut programs = self.programs.clone();
         for program in &mut programs {
             crate::program::anchor(program);
             self.toolkit.iter().for_each(|toolkit| toolkit.preload_into(program));
         }
-        Launch { programs, binding: self.binding, open_files: limit.current }
+        Launch { programs, binding: self.binding, open_files: raise_open_files() }
     }
 }

@@ -16,6 +16,7 @@ mod lammps;
 mod libraries;
 mod log_limits;
 mod mpiexec;
+mod native;
 mod netpipe;
 mod output;
 mod privacy;

@@ -2,17 +2,11 @@
 
 use std::fs;
 
-use undying_integration_tests::{Lab, Outcome, Run, peers, program, undying};
+use undying_integration_tests::{Lab, Run, peers, program, undying};
 
 fn run(words: &str) -> Run {
     let expand = |word: &str| if word == "PROG" { program("identity.c") } else { word.into() };
     Run::bare(undying()).option("run").args(words.split(' ').map(expand))
-}
-
-fn sorted(outcome: &Outcome) -> Vec<&str> {
-    let mut lines: Vec<_> = outcome.stdout.lines().collect();
-    lines.sort_unstable();
-    lines
 }
 
 #[test]
@@ -51,12 +45,12 @@ fn several_programs_keep_their_own_settings_through_a_kill_and_a_resume() {
         "rank 2 of 3, sum 3, program 1, two, blue, in inner",
     ];
     let killed = job.clone().kill("rank:2@msg:1").succeed();
-    assert_eq!((sorted(&killed), killed.restarted_ranks()), (expected.to_vec(), vec![2]));
+    assert_eq!((killed.sorted_lines(), killed.restarted_ranks()), (expected.to_vec(), vec![2]));
 
     let failed = job.env("FAIL_IF", stop).finish();
     failed.assert_exit(9);
     let resume = Run::bare(undying()).args(["resume", "--from-start"]).arg(failed.path("job"));
-    assert_eq!(sorted(&resume.succeed()), expected);
+    assert_eq!(resume.succeed().sorted_lines(), expected);
 }
 
 #[test]
@@ -72,7 +66,7 @@ fn lines_are_labelled_in_either_style() {
     let hydra = run("-l -n 1 sh -c").arg(script).succeed();
     assert_eq!((&*hydra.stdout, &*hydra.stderr), ("[0] a\n[0] c", "[0] b\n"));
     let open_mpi = run("--tag-output --oversubscribe --allow-run-as-root -np 2 echo a").succeed();
-    assert_eq!(sorted(&open_mpi), ["[1,0]<stdout>: a", "[1,1]<stdout>: a"]);
+    assert_eq!(open_mpi.sorted_lines(), ["[1,0]<stdout>: a", "[1,1]<stdout>: a"]);
 }
 
 #[test]
@@ -82,7 +76,7 @@ fn bound_ranks_take_the_allowed_processors_in_turn() {
     let line = |(rank, processor)| format!("[{rank}] Cpus_allowed_list:\t{processor}");
     let expected: Vec<_> = processors.cycle().take(3).enumerate().map(line).collect();
     let bound = run("-l -n 3 -bind-to hwthread grep Cpus_allowed_list /proc/self/status").succeed();
-    assert_eq!(sorted(&bound), expected);
+    assert_eq!(bound.sorted_lines(), expected);
     let free = run("-n 1 --bind-to none grep Cpus_allowed_list /proc/self/status").succeed();
     assert!(fs::read_to_string("/proc/self/status").unwrap().contains(&free.stdout));
 }

@@ -17,10 +17,17 @@ use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 use undying_os::{descriptor, process};
 
+pub use history::History;
 pub use input::Input;
-pub use label::Labels;
+pub use label::{Label, Labels};
 pub use output::Output;
-pub use transcript::{Mismatch, OnMismatch};
+pub use transcript::{Mismatch, OnMismatch, Transcript};
+
+pub fn announce_change(rank: undying_protocol::Rank) {
+    crate::say(format!(
+        "the output of rank {rank} differs from what it wrote before the restart; the new output follows"
+    ));
+}
 
 /// A pipe as one nonblocking descriptor, which never sees its end. Others reopen it through `/proc`.
 pub fn open_pipe() -> io::Result<File> {

@@ -1,0 +1,385 @@
+//! One run of the job, from the start of its relays until all of them have gone.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Instant;
+
+use mio::Events;
+use signal_hook::consts::SIGKILL;
+use undying_os::process;
+use undying_pmi::{Connection, Output, Process, Server, Stage};
+use undying_protocol::Rank;
+use undying_protocol::ladder::Death;
+use undying_protocol::launch::program_of;
+
+use super::Job;
+use super::line::{Event, Line, Mailbox};
+use super::messages::{Assignment, News, Order, TICK, VERSION};
+use crate::error::During;
+use crate::status::{KILLED_UNDER_SHELL, describe, exit_code, is_sent_by_others};
+use crate::words::{say, signal_name};
+use crate::{Error, job_dir};
+
+/// A host is lost after this many silent ticks. Its relay has stopped its ranks by then.
+const LOST_AFTER: u32 = 19;
+const LEASE: u32 = 14;
+/// How many ticks a relay may take to start.
+const START_PATIENCE: u32 = 240;
+/// How many events are handled before the loop looks at its clocks and signals again.
+const QUEUE: usize = 64;
+
+pub enum Verdict {
+    Done(u8),
+    Fail {
+        reason: String,
+        code: u8,
+    },
+    /// `code` is the job's if it cannot be restarted. An attempt that never got going `is_free`.
+    Restart {
+        reason: String,
+        code: u8,
+        lost: Vec<String>,
+        is_free: bool,
+    },
+}
+
+/// A failure of the program's own, unless it comes of a death that has not been reported yet.
+struct Suspicion {
+    verdict: Verdict,
+    /// The relays that have yet to answer the roll call, which goes out at the next tick.
+    unanswered: Option<usize>,
+}
+
+pub struct Attempt<'job> {
+    job: &'job mut Job,
+    lines: Vec<Line>,
+    events: Receiver<(usize, Event)>,
+    pmi: Server,
+    has_ended: Vec<bool>,
+    /// The first process that ended well without ever using MPI.
+    absentee: Option<u32>,
+    uses_mpi: bool,
+    /// The first non-zero exit code of a rank that had finalized.
+    late_failure: Option<u8>,
+    suspicion: Option<Suspicion>,
+    crash: Option<i32>,
+    /// Once there is one, the lines are hung up.
+    verdict: Option<Verdict>,
+    lost: Vec<String>,
+}
+
+fn failure(reason: String, code: u8) -> Verdict {
+    Verdict::Fail { reason, code }
+}
+
+impl Job {
+    fn assignment(&self, host: &str, processes: &[u32]) -> Assignment {
+        Assignment {
+            launch: self.launch.clone(),
+            processes: processes.into(),
+            job_size: self.job_dir.manifest.ranks,
+            ranks_per_process: self.ranks_per_process,
+            environment: std::env::vars_os().collect(),
+            directory: self.job_dir.manifest.directory.clone(),
+            job_dir: self.job_dir.path.clone().into(),
+            lease: self.roster.reach(host).tool().map(|_| LEASE),
+        }
+    }
+
+    fn pmi_server(&self) -> Server {
+        let describe = |process| Process {
+            node: self.roster.host_of(process) as u32,
+            appnum: program_of(&self.launch.programs, Rank(process)).0 as u32,
+            ranks: self.ranks_per_process,
+        };
+        let processes: Vec<_> = (0..self.job_dir.manifest.ranks).map(describe).collect();
+        let name = format!("undying-{}-{}", job_dir::id(&self.job_dir.manifest), self.restarts);
+        Server::new(&name, &processes)
+    }
+}
+
+impl Attempt<'_> {
+    pub fn run(job: &mut Job) -> Result<Verdict, Error> {
+        let (queue, events) = mpsc::sync_channel(QUEUE);
+        let mailbox = Mailbox { queue, waker: job.waker.clone() };
+        let open = |(index, (host, processes)): (usize, &(String, Vec<u32>))| {
+            let reach = job.roster.reach(host);
+            Line::open(host, reach, job.assignment(host, processes), index, mailbox.clone())
+                .during(format!("run {} for host {host}", reach.tool().unwrap_or("a relay")))
+        };
+        let mut attempt = Attempt {
+            lines: job.roster.hosts.iter().enumerate().map(open).collect::<Result<_, _>>()?,
+            events,
+            pmi: job.pmi_server(),
+            has_ended: vec![false; job.job_dir.manifest.ranks as usize],
+            absentee: None,
+            uses_mpi: false,
+            late_failure: None,
+            suspicion: None,
+            crash: None,
+            verdict: None,
+            lost: Vec::new(),
+            job,
+        };
+        let outcome = attempt.serve();
+        if outcome.is_err() {
+            attempt.decide(Verdict::Done(1));
+            let _ = attempt.serve();
+        }
+        process::kill_descendants();
+        outcome.map(|()| attempt.into_verdict())
+    }
+
+    fn into_verdict(self) -> Verdict {
+        match (self.job.stop_signal.load(SeqCst) as i32, self.verdict) {
+            (signal @ 1.., _) => {
+                failure(format!("stopped by {}", signal_name(signal)), 128 + signal as u8)
+            }
+            (_, Some(Verdict::Restart { reason, code, is_free, .. })) => {
+                Verdict::Restart { reason, code, lost: self.lost, is_free }
+            }
+            (_, verdict) => verdict.expect("a line that closes gives one"),
+        }
+    }
+
+    fn serve(&mut self) -> Result<(), Error> {
+        let (mut ready, mut next_tick) = (Events::with_capacity(8), Instant::now() + TICK);
+        let mut is_behind = false;
+        while !self.lines.iter().all(|line| line.is_closed) {
+            let blow = self.job.blows.next_deadline().filter(|_| self.is_under_way());
+            let due =
+                if is_behind { Instant::now() } else { blow.unwrap_or(next_tick).min(next_tick) };
+            match self
+                .job
+                .poll
+                .poll(&mut ready, Some(due.saturating_duration_since(Instant::now())))
+            {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                other => other.during("wait for events")?,
+            }
+            let events: Vec<_> = self.events.try_iter().take(QUEUE).collect();
+            is_behind = events.len() == QUEUE;
+            // Each is handled even if the output has failed, so that no line's end is missed.
+            let outcomes: Vec<_> =
+                events.into_iter().map(|(line, event)| self.handle(line, event)).collect();
+            outcomes.into_iter().collect::<Result<(), _>>()?;
+            if Instant::now() >= next_tick {
+                next_tick = Instant::now() + TICK;
+                self.tick()?;
+            }
+            if self.job.stop_signal.load(SeqCst) != 0 {
+                self.decide(Verdict::Done(1));
+            }
+            if self.is_under_way() {
+                self.attend_to_ranks()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_under_way(&self) -> bool {
+        self.verdict.is_none() && self.lines.iter().all(|line| line.is_started)
+    }
+
+    fn tell(&self, process: u32, order: Order) {
+        self.lines[self.job.roster.host_of(process)].send(order);
+    }
+
+    fn attend_to_ranks(&mut self) -> Result<(), Error> {
+        self.job.has_started = true;
+        if let Some(bytes) = self.job.streams.next_input()? {
+            self.tell(0, Order::Input(bytes));
+        }
+        for (process, signal) in self.job.blows.take_due() {
+            self.tell(process, Order::Signal { process, signal, is_for_tree: true });
+        }
+        for signal in self.job.user_signals.pending() {
+            for process in 0..self.has_ended.len() as u32 {
+                self.tell(process, Order::Signal { process, signal, is_for_tree: false });
+            }
+        }
+        Ok(())
+    }
+
+    /// The first verdict stands.
+    fn decide(&mut self, verdict: Verdict) {
+        self.verdict.get_or_insert(verdict);
+        self.lines.iter_mut().for_each(Line::hang_up);
+    }
+
+    fn restart(&mut self, reason: String, code: u8, is_free: bool) {
+        self.decide(Verdict::Restart { reason, code, lost: Vec::new(), is_free });
+    }
+
+    fn suspect(&mut self, verdict: Verdict) {
+        self.suspicion.get_or_insert(Suspicion { verdict, unanswered: None });
+    }
+
+    fn tick(&mut self) -> Result<(), Error> {
+        for index in 0..self.lines.len() {
+            let line = &mut self.lines[index];
+            line.tick();
+            let limit = if line.is_started { LOST_AFTER } else { START_PATIENCE };
+            let is_awaited = line.is_remote() || self.verdict.is_some();
+            let is_needless = !line.is_started
+                && matches!(self.verdict, Some(Verdict::Fail { .. } | Verdict::Done(_)));
+            if !line.is_closed
+                && (is_awaited && line.silent_ticks >= limit
+                    || is_needless && line.silent_ticks >= 4)
+            {
+                let reason = format!("host {} does not answer", line.host);
+                self.lose(index, reason);
+            }
+        }
+        if let Some(suspicion) = self.suspicion.as_mut().filter(|it| it.unanswered.is_none()) {
+            suspicion.unanswered = Some(self.lines.len());
+            self.lines.iter().for_each(|line| line.send(Order::RollCall));
+        }
+        self.job.streams.show_prompt()
+    }
+
+    fn lose(&mut self, index: usize, reason: String) {
+        let line = &mut self.lines[index];
+        line.is_closed = true;
+        if !self.job.has_started {
+            return self.decide(failure(reason, 1));
+        }
+        self.lost.push(line.host.clone());
+        let is_free = !line.is_started;
+        self.restart(reason, 1, is_free);
+    }
+
+    fn handle(&mut self, index: usize, event: Event) -> Result<(), Error> {
+        let line = &mut self.lines[index];
+        let host = line.host.clone();
+        match event {
+            _ if line.is_closed => {}
+            Event::Closed if self.verdict.is_some() => line.is_closed = true,
+            Event::Closed if line.is_started => {
+                // If the host itself is gone, the next attempt finds that out.
+                line.is_closed = true;
+                self.restart(format!("the connection to host {host} ended"), 1, false);
+            }
+            Event::Closed => {
+                let reason = line.diagnose();
+                self.lose(index, reason);
+            }
+            Event::Stranger(version) => {
+                let reason = format!(
+                    "host {host} has undying {version}, and not {VERSION}; install the same one there"
+                );
+                self.lose(index, reason);
+            }
+            Event::News(News::CannotStart(why)) => self.lose(index, format!("host {host} {why}")),
+            Event::News(News::Started) => line.is_started = true,
+            Event::News(News::Output { process, stream, bytes }) => {
+                return self.job.streams.accept(process as usize, stream, &bytes);
+            }
+            Event::News(News::Beat) => {}
+            Event::News(_) if self.verdict.is_some() => {}
+            Event::News(News::Fed) => self.job.streams.input_is_in_flight = false,
+            Event::News(News::Pmi { process, number, bytes }) => {
+                self.handle_pmi(Connection { process, number }, &bytes)
+            }
+            Event::News(News::Ended { process, pid, status }) => {
+                self.handle_end(process, pid, ExitStatus::from_raw(status))
+            }
+            Event::News(News::Present) => self.handle_answer(),
+        }
+        Ok(())
+    }
+
+    fn handle_pmi(&mut self, connection: Connection, bytes: &[u8]) {
+        if bytes.is_empty() {
+            return self.pmi.handle_close(connection);
+        }
+        if let Err(violation) = self.pmi.handle_input(connection, bytes) {
+            self.decide(failure(format!("rank {} {violation}", connection.process), 1));
+        }
+        while let Some(output) = self.pmi.poll_output() {
+            match output {
+                Output::Send(Connection { process, number }, bytes) => {
+                    self.tell(process, Order::Pmi { process, number, bytes })
+                }
+                Output::Abort { rank, code, reason } => {
+                    let reason = format!("rank {rank} aborted the job with code {code} {reason}");
+                    self.suspect(failure(
+                        reason.trim_end().into(),
+                        (code as u8).max((code != 0).into()),
+                    ));
+                }
+            }
+        }
+        self.uses_mpi = true;
+        self.check_that_all_take_part();
+    }
+
+    /// A command that never uses MPI is fine, unless other ranks will wait for it.
+    fn check_that_all_take_part(&mut self) {
+        if let Some(rank) = self.absentee.filter(|_| self.uses_mpi) {
+            self.suspect(failure(format!("rank {rank} exited without calling MPI_Init"), 1));
+        }
+    }
+
+    fn handle_end(&mut self, process: u32, pid: i32, status: ExitStatus) {
+        let all_are = |stage| self.pmi.stages(process).all(|it| it == stage);
+        let (is_finalized, is_absent) = (all_are(Stage::Finalized), all_are(Stage::Absent));
+        let (what, code) =
+            (format!("rank {process} (pid {pid}) {}", describe(status)), exit_code(status));
+        let is_killed_under_shell = status.code() == Some(KILLED_UNDER_SHELL) && !is_finalized;
+        match status.signal().or(is_killed_under_shell.then_some(SIGKILL)) {
+            Some(signal)
+                if is_sent_by_others(signal) && self.suspicion.is_none() || signal == SIGKILL =>
+            {
+                return self.restart(what, code, false);
+            }
+            Some(signal) => {
+                self.crash = self.crash.or(self.suspicion.is_none().then_some(signal));
+                return self.suspect(failure(what, code));
+            }
+            None if is_finalized && code != 0 && self.late_failure.is_none() => {
+                say(format!("rank {process} exited with code {code}"));
+                self.late_failure = Some(code);
+            }
+            None if is_finalized => {}
+            None if code != 0 => {
+                return self
+                    .suspect(failure(format!("rank {process} exited with code {code}"), code));
+            }
+            None if is_absent => self.absentee = self.absentee.or(Some(process)),
+            None => {
+                return self.suspect(failure(
+                    format!("rank {process} exited without calling MPI_Finalize"),
+                    1,
+                ));
+            }
+        }
+        self.has_ended[process as usize] = true;
+        self.check_that_all_take_part();
+        if self.suspicion.is_none() && self.has_ended.iter().all(|&has_ended| has_ended) {
+            self.decide(Verdict::Done(self.late_failure.unwrap_or(0)));
+        }
+    }
+
+    /// When every relay has answered, no death lies behind the failure. A crash gets one more try.
+    fn handle_answer(&mut self) {
+        let is_last = |suspicion: &mut Suspicion| {
+            suspicion.unanswered = suspicion.unanswered.map(|count| count - 1);
+            suspicion.unanswered == Some(0)
+        };
+        let Some(Suspicion { verdict, .. }) = self.suspicion.take_if(is_last) else { return };
+        match (
+            verdict,
+            self.crash.map(|signal| self.job.deaths.judge(Death::Crashed { signal }, 0)),
+        ) {
+            (Verdict::Fail { reason, code }, Some(Ok(()))) => self.restart(reason, code, false),
+            (Verdict::Fail { reason, code }, Some(Err(_))) => {
+                self.decide(failure(reason + " again", code))
+            }
+            (verdict, _) => self.decide(verdict),
+        }
+    }
+}

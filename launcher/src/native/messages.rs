@@ -1,0 +1,100 @@
+//! What a launcher and a relay say over the relay's standard streams: a greeting, and then
+//! messages, each after its length.
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, Read, Write};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use undying_protocol::control::{self, Launch, MAX_ENCODED};
+
+/// The relay's first line. A login script may have printed others before it.
+pub const GREETING: &str = "undying relay ";
+/// It follows the greeting, and must be the same at both ends.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 1");
+
+/// Each end sends something in every tick. Silence is counted in ticks, so that neither end blames
+/// the other for its own pause.
+pub const TICK: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub launch: Launch,
+    /// The launched processes that go on this host, and how many the job has.
+    pub processes: Vec<u32>,
+    pub job_size: u32,
+    pub ranks_per_process: u32,
+    pub environment: Vec<(OsString, OsString)>,
+    pub directory: OsString,
+    pub job_dir: OsString,
+    /// The relay stops its ranks after this many silent ticks.
+    pub lease: Option<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    Start(Box<Assignment>),
+    Beat,
+    /// For process 0. Nothing is the end of the input.
+    Input(Vec<u8>),
+    Pmi {
+        process: u32,
+        number: u32,
+        bytes: Vec<u8>,
+    },
+    /// To the launched process alone, or to all below it too.
+    Signal {
+        process: u32,
+        signal: i32,
+        is_for_tree: bool,
+    },
+    /// Report every death so far, and then answer.
+    RollCall,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum News {
+    Beat,
+    Started,
+    CannotStart(String),
+    /// Stream 0 is standard output, and 1 is standard error.
+    Output {
+        process: u32,
+        stream: usize,
+        bytes: Vec<u8>,
+    },
+    /// The last input is in the pipe.
+    Fed,
+    /// Nothing is the end of the connection.
+    Pmi {
+        process: u32,
+        number: u32,
+        bytes: Vec<u8>,
+    },
+    Ended {
+        process: u32,
+        pid: i32,
+        status: i32,
+    },
+    Present,
+}
+
+pub fn write(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let body = control::encode(message).map_err(io::Error::other)?;
+    to.write_all(&[&(body.len() as u32).to_le_bytes()[..], &body].concat())?;
+    to.flush()
+}
+
+pub fn read<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
+    let (mut length, mut body) = ([0; 4], Vec::new());
+    from.read_exact(&mut length)?;
+    from.take(MAX_ENCODED.min(u32::from_le_bytes(length).into())).read_to_end(&mut body)?;
+    control::decode(&body).map_err(io::Error::other)
+}
+
+/// The relay's version, or `None` if it never spoke.
+pub fn read_greeting(from: impl BufRead) -> Option<String> {
+    let mut lines = from.take(1 << 20).split(b'\n').map_while(Result::ok);
+    lines.find_map(|line| Some(String::from_utf8_lossy(&line).split_once(GREETING)?.1.to_owned()))
+}

@@ -1,0 +1,166 @@
+//! `--native`: programs on their own MPI library, which find one another through our PMI server.
+//!
+//! Their messages are not ours to replay, so every failure takes rung 4. Each attempt at the job
+//! has new relays, one for each host, which start the ranks and keep their files' earlier contents.
+
+mod attempt;
+mod blows;
+mod line;
+mod messages;
+mod relay;
+mod roster;
+mod stdio;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use mio::{Poll, Token, Waker};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::Signals;
+use undying_os::process;
+use undying_protocol::control::Launch;
+use undying_protocol::ladder::{Deaths, JOB_RESTARTS};
+
+use self::attempt::{Attempt, Verdict};
+use self::blows::Blows;
+pub use self::relay::serve as relay;
+use self::roster::Roster;
+use self::stdio::Streams;
+use crate::error::During;
+use crate::job_dir::{self, JobDir};
+use crate::words::say;
+use crate::{Error, JobSpec, program};
+
+/// The hidden subcommand that runs [`relay`].
+pub const RELAY_COMMAND: &str = "relay";
+
+/// What lasts from one attempt to the next.
+struct Job {
+    launch: Launch,
+    ranks_per_process: u32,
+    job_dir: JobDir,
+    roster: Roster,
+    streams: Streams,
+    blows: Blows,
+    deaths: Deaths,
+    poll: Poll,
+    waker: Arc<Waker>,
+    /// They are for the ranks.
+    user_signals: Signals,
+    /// The signal that asked the launcher to stop, or 0.
+    stop_signal: Arc<AtomicUsize>,
+    /// Until then, a host that fails is the user's mistake, and not a loss.
+    has_started: bool,
+    restarts: u32,
+}
+
+/// Open MPI speaks only PMIx, and would run as many jobs of one rank.
+fn check(program: &crate::Program) -> Result<(), Error> {
+    match program::check(program) {
+        Err(Error::ForeignAbi { program, vendor: "Open MPI", .. }) => Err(Error::Usage(format!(
+            "{program:?} uses Open MPI, which needs PMIx; --native starts libraries that speak PMI, such as MPICH"
+        ))),
+        Err(Error::ForeignAbi { .. }) => Ok(()),
+        other => other.map(drop),
+    }
+}
+
+/// Runs a job to its end, and returns its exit code. The ranks of `spec` are launched processes,
+/// from each of which `ranks_per_process` ranks connect.
+pub fn run(spec: JobSpec, ranks_per_process: u32) -> Result<u8, Error> {
+    spec.programs.iter().try_for_each(check)?;
+    let mut job = Job::new(&spec, ranks_per_process)?;
+    let outcome = job.serve();
+    process::kill_descendants();
+    let outcome = outcome.and_then(|code| job.streams.conclude(code));
+    job.blows.account(matches!(outcome, Ok(0)));
+    match outcome {
+        Err(error) if error.is_broken_pipe() => Ok(crate::error::BROKEN_PIPE),
+        other => other,
+    }
+}
+
+impl Job {
+    fn new(spec: &JobSpec, ranks_per_process: u32) -> Result<Job, Error> {
+        let blows = Blows::new(spec)?;
+        process::adopt_orphans().during("become a subreaper")?;
+        let scratch = spec.scratch.clone().unwrap_or_else(std::env::temp_dir);
+        let manifest = job_dir::manifest(spec).during("find the working directory")?;
+        let job_dir = JobDir::create(spec.job_dir.as_deref(), &scratch, manifest, &spec.programs)?;
+        job_dir.mark_native().during(format!("write to {:?}", job_dir.path))?;
+
+        let poll = Poll::new().during("make pipes")?;
+        let waker = Arc::new(Waker::new(poll.registry(), Token(0)).during("make pipes")?);
+        let stop_signal = Arc::new(AtomicUsize::new(0));
+        for signal in
+            [SIGINT, SIGTERM].into_iter().chain((!process::ignores(SIGHUP)).then_some(SIGHUP))
+        {
+            signal_hook::flag::register_usize(signal, stop_signal.clone(), signal as usize)
+                .during("catch signals")?;
+        }
+        stdio::exit_if_stuck(stop_signal.clone()).during("catch signals")?;
+        Ok(Job {
+            launch: spec.launch(),
+            ranks_per_process,
+            job_dir,
+            roster: Roster::new(&spec.layout, spec.ranks),
+            streams: Streams::new(spec, &scratch, &poll, waker.clone()).during("make pipes")?,
+            blows,
+            deaths: Deaths::default(),
+            poll,
+            waker,
+            user_signals: Signals::new([SIGUSR1, SIGUSR2]).during("catch signals")?,
+            stop_signal,
+            has_started: false,
+            restarts: 0,
+        })
+    }
+
+    fn serve(&mut self) -> Result<u8, Error> {
+        loop {
+            let (reason, code, lost) = match Attempt::run(self)? {
+                Verdict::Done(code) => return Ok(code),
+                Verdict::Fail { reason, code } => return Ok(fail(reason, code)),
+                Verdict::Restart { reason, code, lost, is_free } => {
+                    if !is_free && self.restarts == JOB_RESTARTS {
+                        let reason = format!(
+                            "{reason}; the job has been restarted {JOB_RESTARTS} times, and stops"
+                        );
+                        return Ok(fail(reason, code));
+                    }
+                    self.restarts += u32::from(!is_free);
+                    (reason, code, lost)
+                }
+            };
+            if let Err(obstacle) = self.go_back(&reason, &lost) {
+                return Ok(fail(format!("{reason}; {obstacle}"), code));
+            }
+            self.streams.begin_rerun()?;
+        }
+    }
+
+    /// No process of the job is running.
+    fn go_back(&mut self, reason: &str, lost: &[String]) -> Result<(), String> {
+        let mut notes = Vec::new();
+        for host in lost {
+            let heirs = self.roster.replace(host).ok_or("no host is left")?;
+            notes.push(format!("the ranks of host {host} move to {heirs}"));
+        }
+        let rollback = undying_undo::roll_back(&self.job_dir.path, 0)
+            .map_err(|error| format!("the job cannot be restarted, because {error}"))?;
+        notes.extend(rollback.displaced.map(|displaced| {
+            format!("the files that the job had written since are kept in {}", displaced.display())
+        }));
+        say(format!(
+            "{reason}; restarting the whole job from the start ({} of {JOB_RESTARTS})",
+            self.restarts
+        ));
+        notes.into_iter().for_each(say);
+        Ok(())
+    }
+}
+
+fn fail(reason: String, code: u8) -> u8 {
+    say(reason);
+    code
+}
