@@ -15,6 +15,7 @@ use crate::world::{Life, Member, World};
 impl World {
     pub fn kill(&mut self, actor: Actor) {
         match actor {
+            Actor::Rank(rank) | Actor::Daemon(rank) if self.is_homeless(rank) => {}
             Actor::Rank(rank) => {
                 self.members[rank.index()].life = Life::Dead;
                 self.machine.note(Count::RankKills, rank);
@@ -42,12 +43,15 @@ impl World {
     }
 
     /// A dead process may have published something without ringing.
-    fn ring_all(&self, actor: fn(Rank) -> Actor) {
+    pub fn ring_all(&self, actor: fn(Rank) -> Actor) {
         Rank::all(self.plan.ranks).for_each(|rank| self.machine.ring(actor(rank)));
     }
 
     /// Takes the first sound rung for a dead rank.
     pub fn recover(&mut self, rank: Rank) {
+        if self.is_homeless(rank) {
+            return;
+        }
         self.ring_all(Actor::Rank);
         let (machine, member) = (&self.machine, &mut self.members[rank.index()]);
         let checkpoint = member.checkpoint.as_ref().map(|checkpoint| checkpoint.recovery_point());
@@ -79,12 +83,15 @@ impl World {
         (self.must_restart, self.has_waived) = (false, false);
         if self.restarts == JOB_RESTARTS {
             self.faults.budget = 0;
+            self.faults.hosts.blows.clear();
             self.machine.dies_at.set(u64::MAX);
         }
+        self.regroup();
         self.machine.erase();
         self.start_all();
         if let Some(line) = self.line.clone() {
-            self.load(line);
+            self.load(&line, |_| true);
+            self.machine.note(Count::FromLine, ());
         }
     }
 

@@ -143,7 +143,9 @@ impl Execution {
     }
 
     pub fn finish(self, endpoint: &mut Endpoint) -> Vec<u64> {
-        endpoint.close_lanes(CONTEXT, self.envelope(0).tag);
+        if self.class == Class::Background {
+            endpoint.close_lanes(CONTEXT, self.envelope(0).tag);
+        }
         let [_, output, ..] = self.areas;
         words_of(&output).collect()
     }

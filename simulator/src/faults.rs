@@ -4,6 +4,7 @@ use fastrand::Rng;
 use undying_protocol::Rank;
 
 use crate::Count;
+use crate::hosts::HostFaults;
 use crate::machine::Actor;
 use crate::world::World;
 
@@ -31,6 +32,7 @@ pub struct Faults {
     /// The most steps that one process takes while all others stand still.
     pub burst: usize,
 
+    pub hosts: HostFaults,
     pub first_crash: Option<u64>,
     /// A rank that is killed with its daemon once it has sent this many messages.
     pub victim: Option<(Rank, u64)>,
@@ -57,6 +59,16 @@ impl Faults {
         }
     }
 
+    /// Half of the time, nothing else goes wrong.
+    pub fn for_hosts(random: &mut Rng) -> Faults {
+        let faults = Faults { hosts: HostFaults::draw(random), ..Faults::draw(random) };
+        Faults { budget: if random.bool() { faults.budget } else { 0 }, ..faults }
+    }
+
+    pub fn quiet_but_for(hosts: HostFaults) -> Faults {
+        Faults { burst: 20, hosts, ..Faults::default() }
+    }
+
     pub fn one_crash(random: &mut Rng, write: u64) -> Faults {
         Faults { budget: 0, first_crash: Some(write), ..Faults::draw(random) }
     }
@@ -77,6 +89,9 @@ impl World {
             self.kill(Actor::Rank(rank));
             self.kill(Actor::Daemon(rank));
         }
+        if self.plan.hosts_may_fail {
+            self.meddle_with_hosts();
+        }
         if machine.chance(self.faults.trims) {
             self.trim(machine.any_rank());
         }
@@ -95,7 +110,7 @@ impl World {
             self.lose_snapshot(machine.any_rank());
         }
         if self.plan.checkpoints && machine.chance(200) {
-            self.commit_line();
+            self.begin_cut();
         }
         if self.line.is_some() && self.strikes(self.faults.resumes) {
             self.must_restart = true;

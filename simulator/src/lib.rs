@@ -10,6 +10,7 @@ mod channels;
 mod collective;
 mod daemon;
 mod faults;
+mod hosts;
 mod lines;
 mod machine;
 mod marks;
@@ -30,6 +31,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use fastrand::Rng;
 
 use crate::faults::Faults;
+use crate::hosts::HostFaults;
 use crate::plan::Plan;
 pub use crate::report::{Count, Failure, Report};
 use crate::world::World;
@@ -43,6 +45,10 @@ pub enum Schedule {
     Crash { seed: u64, write: u64 },
     /// A halo exchange and allreduces on this many ranks. One rank and its daemon are killed.
     Scale { ranks: u32 },
+    /// Like a seeded one, on hosts that die or fall silent, and with ranks that migrate.
+    Hosts(u64),
+    /// The halo exchange with wildcards and polls, under each kind of blow to a host.
+    Fleet { ranks: u32 },
 }
 
 impl Schedule {
@@ -62,7 +68,8 @@ impl Schedule {
     }
 
     fn simulate(self, tracing: bool) -> Result<Report, Failure> {
-        let (Schedule::Seeded(seed) | Schedule::Crash { seed, .. }) = self else {
+        let (Schedule::Seeded(seed) | Schedule::Hosts(seed) | Schedule::Crash { seed, .. }) = self
+        else {
             return self.simulate_with(Rng::with_seed(0), tracing);
         };
         self.simulate_with(Rng::with_seed(seed), tracing)
@@ -75,6 +82,13 @@ impl Schedule {
                 (Plan::draw(&mut random), Faults::one_crash(&mut random, write))
             }
             Schedule::Scale { ranks } => (Plan::halo(ranks), Faults::for_scale(ranks)),
+            Schedule::Hosts(_) => {
+                (Plan::draw_for_hosts(&mut random), Faults::for_hosts(&mut random))
+            }
+            Schedule::Fleet { ranks } => (
+                Plan { adaptive: true, hosts_may_fail: true, ..Plan::halo(ranks) },
+                Faults::quiet_but_for(HostFaults::for_scale(ranks)),
+            ),
         };
         let run = || World::new(plan, faults, random, tracing).run();
         let outcome = catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {

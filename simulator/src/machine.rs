@@ -3,14 +3,15 @@
 //! A process dies at a write. It runs on to the end of its step, but from that write on nothing
 //! that it does takes effect, so it can die anywhere inside the product's code.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::fmt;
 
 use fastrand::Rng;
 use rustc_hash::FxHashMap;
-use undying_protocol::Rank;
 use undying_protocol::stream::StreamId;
+use undying_protocol::{Position, Rank};
 
+use crate::hosts::{Custody, Map};
 use crate::marks::Marks;
 use crate::streams::Stream;
 use crate::{Count, Report};
@@ -43,7 +44,10 @@ pub struct Board {
 
 pub struct Machine {
     pub ranks: u32,
-    ranks_per_host: u32,
+    pub map: Map,
+    pub custody: Custody,
+    /// Where the last line begins in each stream of messages, by sender and receiver.
+    pub line_starts: RefCell<FxHashMap<(Rank, Rank), Position>>,
     pub streams: RefCell<FxHashMap<(Rank, StreamId), Stream>>,
     pub marks: RefCell<FxHashMap<(Rank, StreamId), Marks>>,
     boards: Vec<Board>,
@@ -70,7 +74,9 @@ impl Machine {
     pub fn new(ranks: u32, ranks_per_host: u32, random: Rng, tracing: bool) -> Machine {
         Machine {
             ranks,
-            ranks_per_host,
+            map: Map::new(ranks, ranks_per_host),
+            custody: Custody::default(),
+            line_starts: RefCell::default(),
             streams: RefCell::default(),
             marks: RefCell::default(),
             boards: Rank::all(ranks).map(|_| Board::default()).collect(),
@@ -92,14 +98,38 @@ impl Machine {
     }
 
     pub fn share_a_host(&self, one: Rank, other: Rank) -> bool {
-        one.0 / self.ranks_per_host == other.0 / self.ranks_per_host
+        self.map.reads_in_place(one, other)
     }
 
-    /// Forgets every stream and board.
+    /// A stream, which is begun if need be.
+    pub fn stream(&self, owner: Rank, id: StreamId) -> RefMut<'_, Stream> {
+        RefMut::map(self.streams.borrow_mut(), |streams| {
+            streams.entry((owner, id)).or_insert_with(|| {
+                if let StreamId::To(peer) = id
+                    && !self.share_a_host(owner, peer)
+                {
+                    self.board(owner).destinations.borrow_mut().push(peer);
+                }
+                Stream::default()
+            })
+        })
+    }
+
+    pub fn held_for_line(&self, sender: Rank, receiver: Rank) -> Position {
+        self.line_starts.borrow().get(&(sender, receiver)).copied().unwrap_or_default()
+    }
+
+    /// Forgets every stream and board, and all that the launcher has kept of them.
     pub fn erase(&self) {
-        self.streams.take();
-        self.marks.take();
-        for board in &self.boards {
+        self.erase_ranks(|_| true);
+        self.custody.stored.take();
+        self.custody.kept.take();
+    }
+
+    pub fn erase_ranks(&self, is_gone: impl Fn(Rank) -> bool) {
+        self.streams.borrow_mut().retain(|&(owner, _), _| !is_gone(owner));
+        self.marks.borrow_mut().retain(|&(owner, _), _| !is_gone(owner));
+        for board in Rank::all(self.ranks).filter(|&rank| is_gone(rank)).map(|it| self.board(it)) {
             board.sends.take();
             board.recovering.take();
             board.prologue_ended.take();

@@ -17,6 +17,9 @@ enum Command {
         /// The first seed.
         #[arg(long, default_value_t = 0)]
         from: u64,
+        /// On hosts that fail.
+        #[arg(long)]
+        hosts: bool,
     },
     /// Runs each of the first jobs once for every write at which a process can die.
     Sweep {
@@ -29,11 +32,19 @@ enum Command {
         /// Instead of the seed's faults, one death at this write.
         #[arg(long)]
         crash_at: Option<u64>,
+        /// On hosts that fail.
+        #[arg(long, conflicts_with = "crash_at")]
+        hosts: bool,
     },
     /// Shows how connections, the log and a recovery grow with the number of ranks.
     Scale {
         #[arg(default_values_t = [64, 256, 1024, 4096], value_parser = 2..=16384)]
         ranks: Vec<i64>,
+    },
+    /// Runs one large job, in which hosts are killed and cut off, and a rank migrates.
+    Fleet {
+        #[arg(default_value_t = 1024, value_parser = clap::value_parser!(u32).range(32..=4096))]
+        ranks: u32,
     },
 }
 
@@ -68,10 +79,14 @@ fn scale(sizes: &[i64]) -> Result<(), Failure> {
     Ok(())
 }
 
+fn seeded(hosts: bool) -> fn(u64) -> Schedule {
+    if hosts { Schedule::Hosts } else { Schedule::Seeded }
+}
+
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Soak { schedules, from } => {
-            run_all((from..from.saturating_add(schedules)).map(Schedule::Seeded).map(Ok))
+        Command::Soak { schedules, from, hosts } => {
+            run_all((from..from.saturating_add(schedules)).map(seeded(hosts)).map(Ok))
         }
         Command::Sweep { jobs } => {
             run_all((0..jobs).flat_map(|seed| match Schedule::every_crash(seed) {
@@ -79,11 +94,12 @@ fn main() -> ExitCode {
                 Err(failure) => vec![Err(failure)],
             }))
         }
-        Command::Trace { seed, crash_at } => {
+        Command::Trace { seed, crash_at, hosts } => {
             let crash = |write| Schedule::Crash { seed, write };
-            crash_at.map_or(Schedule::Seeded(seed), crash).trace().map(|report| print!("{report}"))
+            crash_at.map_or(seeded(hosts)(seed), crash).trace().map(|report| print!("{report}"))
         }
         Command::Scale { ranks } => scale(&ranks),
+        Command::Fleet { ranks } => run_all([Ok(Schedule::Fleet { ranks })].into_iter()),
     };
     outcome.map_or_else(
         |failure| {

@@ -4,6 +4,7 @@ use undying_protocol::ledger::Ledger;
 use undying_protocol::stream::StreamId;
 use undying_protocol::{Position, Rank};
 
+use crate::hosts::STREAMS;
 use crate::machine::Machine;
 
 /// One rank's marks for one stream.
@@ -62,7 +63,20 @@ impl Ledger for Machine {
     }
 
     fn durable(&self, rank: Rank, stream: StreamId) -> Position {
-        self.marks_of(rank, stream).durable.unwrap_or(Position::END)
+        let held = self.marks_of(rank, stream).durable.unwrap_or(Position::END);
+        let (sender, receiver) = match stream {
+            StreamId::To(peer) => (rank, peer),
+            StreamId::From(peer) => (peer, rank),
+            _ => return held,
+        };
+        // Either end of a link may have to go back to the last line without the other.
+        let is_exposed = self.map.may_fail.get() && !self.share_a_host(sender, receiver);
+        if is_exposed { held.min(self.held_for_line(sender, receiver)) } else { held }
+    }
+
+    fn shipped(&self, rank: Rank, stream: StreamId) -> Position {
+        let is_shipped = self.map.may_fail.get() && STREAMS.contains(&stream);
+        if is_shipped { self.custody.kept((rank, stream)).at } else { Position::END }
     }
 
     fn prologue_end(&self, rank: Rank, stream: StreamId) -> Position {

@@ -1,5 +1,6 @@
 //! An endpoint's view of the simulated machine.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use undying_protocol::endpoint::Medium;
@@ -7,6 +8,7 @@ use undying_protocol::ledger::Ledger;
 use undying_protocol::stream::StreamId;
 use undying_protocol::{Buffer, Divergence, Position, Rank};
 
+use crate::hosts::Delivered;
 use crate::machine::{Actor, Machine};
 use crate::streams::{Reader, Writer};
 
@@ -33,9 +35,15 @@ pub struct Simulated {
     pub rank: Rank,
     /// Only the prologue is being replayed.
     pub before_jump: bool,
+    /// The determinants that it has carried to each peer.
+    pub delivered: BTreeMap<Rank, Delivered>,
 }
 
 impl Simulated {
+    pub fn new(machine: &Rc<Machine>, rank: Rank, before_jump: bool) -> Simulated {
+        Simulated { machine: machine.clone(), rank, before_jump, delivered: BTreeMap::new() }
+    }
+
     /// A reader of what this rank knows as `name`.
     fn read(&self, name: StreamId, (owner, stream): (Rank, StreamId)) -> Reader {
         let prologue = self.before_jump.then(|| self.machine.prologue_end(self.rank, name));
@@ -60,6 +68,10 @@ impl Medium for Simulated {
         Writer::new(&self.machine, self.rank, stream)
     }
 
+    fn parcel_for(&mut self, peer: Rank) -> Option<Vec<u8>> {
+        self.carry_to(peer)
+    }
+
     fn published(&mut self, peer: Rank) {
         if self.machine.may_write() {
             let in_place = self.machine.share_a_host(self.rank, peer);
@@ -82,6 +94,10 @@ impl Medium for Simulated {
     }
 
     fn process_is_replaying(&self) -> bool {
+        self.before_jump
+    }
+
+    fn is_before_jump(&self) -> bool {
         self.before_jump
     }
 

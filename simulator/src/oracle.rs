@@ -1,7 +1,7 @@
 //! Judges a run by what the program saw, knowing nothing of how the protocol works.
 //!
 //! A rank releases each event the moment that it sees it, as it might print a line. A replay must
-//! see the same again, and at the end all ranks' events must fit one run without faults.
+//! see the same again, unless it was lost with a host before the user got it. And at the end all ranks' events must fit one run without faults.
 
 use undying_protocol::{Pattern, Rank};
 
@@ -77,9 +77,27 @@ pub struct History {
     pub posted: Vec<u64>,
     /// Its synchronous messages, each with a step at which it was known to be matched.
     pub acknowledged: Vec<(usize, u64)>,
+    /// What has got past the rank's host, to the user. The rest is lost with that host.
+    pub shown: Progress,
 }
 
+/// How many events and acknowledgements.
+pub type Progress = (usize, usize);
+
 impl History {
+    pub fn progress(&self) -> Progress {
+        (self.events.len(), self.acknowledged.len())
+    }
+
+    pub fn show(&mut self, (events, acknowledged): Progress) {
+        self.shown = (self.shown.0.max(events), self.shown.1.max(acknowledged));
+    }
+
+    pub fn forget_unshown(&mut self) {
+        self.events.truncate(self.shown.0);
+        self.acknowledged.truncate(self.shown.1);
+    }
+
     pub fn release(&mut self, index: usize, event: Event) -> Result<(), String> {
         match self.events.get(index) {
             Some(&first) if first != event => {

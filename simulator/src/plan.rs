@@ -46,6 +46,7 @@ pub struct Round {
 pub struct Plan {
     pub ranks: u32,
     pub ranks_per_host: u32,
+    pub hosts_may_fail: bool,
     pub seed: u64,
     /// Whether the program uses wildcards, polls, probes and cancels.
     pub adaptive: bool,
@@ -104,6 +105,12 @@ impl Plan {
         let mut plan = plan.finalize();
         channels::plan::add_to(&mut plan);
         plan
+    }
+
+    pub fn draw_for_hosts(random: &mut Rng) -> Plan {
+        let mut plans = std::iter::repeat_with(|| Plan::draw(random));
+        let plan = plans.find(|plan| plan.ranks > 1).expect("there is no end of them");
+        Plan { ranks_per_host: random.u32(1..plan.ranks), hosts_may_fail: true, ..plan }
     }
 
     /// Each round, every rank sends 1 KiB to both neighbours in a ring, and all reduce one word.

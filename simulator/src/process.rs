@@ -111,6 +111,10 @@ impl Process {
         if moved || !matches!(attempt, Attempt::Waits) { Status::Running } else { Status::Idle }
     }
 
+    pub fn is_in_collective(&self) -> bool {
+        self.handles.iter().any(|handle| matches!(handle, Handle::Collective(it) if !it.is_done()))
+    }
+
     pub fn waiting_call(&self) -> Option<Call> {
         self.call
     }

@@ -51,6 +51,20 @@ counts! {
     Reconnections: "connections that a restarted daemon opened",
     Connections: "connections open at the end",
     Fenced: "stale incarnations refused",
+    Shipments: "parcels shipped to the launcher",
+    CarriedBytes: "bytes of determinants carried",
+    WaitsForLauncher: "senders with too much to carry",
+    HostsLost: "hosts lost",
+    LossesInCollectives: "hosts lost in mid-collective",
+    LaterLosses: "hosts lost after an earlier move",
+    LossesTogether: "hosts lost during a move",
+    HostsCutOff: "hosts cut off",
+    HostsHealed: "silent hosts healed",
+    HostsReplaced: "silent hosts replaced",
+    Migrations: "ranks migrated",
+    MovesFromStart: "moves that went on from the start",
+    MovesFromLine: "moves that went on from a line",
+    MovesWithParcels: "moves that needed carried determinants",
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,6 +122,8 @@ impl fmt::Display for Failure {
             Schedule::Seeded(seed) => write!(f, "trace {seed}"),
             Schedule::Crash { seed, write } => write!(f, "trace {seed} --crash-at {write}"),
             Schedule::Scale { ranks } => write!(f, "scale {ranks}"),
+            Schedule::Hosts(seed) => write!(f, "trace {seed} --hosts"),
+            Schedule::Fleet { ranks } => write!(f, "fleet {ranks}"),
         }
     }
 }

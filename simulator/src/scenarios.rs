@@ -22,7 +22,7 @@ fn machine() -> Rc<Machine> {
 }
 
 fn start(machine: &Rc<Machine>, rank: Rank) -> Endpoint {
-    Endpoint::new(Simulated { machine: machine.clone(), rank, before_jump: false }, 2)
+    Endpoint::new(Simulated::new(machine, rank, false), 2)
 }
 
 fn envelope(peer: Rank, class: Class) -> Envelope {

@@ -3,6 +3,7 @@
 
 use std::rc::Rc;
 
+use undying_protocol::custody::{self, Piece};
 use undying_protocol::ledger::Ledger;
 use undying_protocol::link::Inbox;
 use undying_protocol::stream::{Record, StreamId, StreamReader, StreamWriter, WORD_BYTES, Word};
@@ -20,11 +21,52 @@ pub struct Stream {
     /// Its receiver has seen this much. The rest may seem to be published later than it was.
     pub seen: Position,
     pub trimmed: Position,
+    /// A cut was made here, so the record before it no longer grows.
+    sealed: Position,
 }
 
 impl Stream {
     pub fn tail(&self) -> Position {
         Position(self.bytes.len() as u64)
+    }
+
+    pub fn seal(&mut self) -> Position {
+        self.sealed = self.tail();
+        self.sealed
+    }
+
+    pub fn records(&self, from: Position) -> impl Iterator<Item = (Record, &[u8])> {
+        let records = std::iter::successors(self.record(from), |last| self.record(last.end()));
+        records.map(|it| (it, &self.bytes[it.body().0 as usize..][..it.word.body_size()]))
+    }
+
+    /// Adds what another copy has beyond this one's end.
+    pub fn continue_with(&mut self, copy: &Stream) {
+        self.bytes.extend(copy.bytes.get(self.bytes.len()..).unwrap_or_default());
+    }
+
+    /// Adds what a piece has of these determinants. False if that would leave some out.
+    pub fn merge(&mut self, piece: &Piece) -> bool {
+        if piece.follows > self.tail() {
+            return false;
+        }
+        while self.tail() < piece.start {
+            self.bytes.extend(GAP.0.to_le_bytes());
+        }
+        let (start, source) = (piece.start.0 as usize, piece.bytes.clone());
+        let known = self.bytes.len() - start;
+        for (new, _) in (Stream { bytes: source, ..Stream::default() }).records(Position::START) {
+            let at = piece.start.plus(new.start.0 as usize);
+            if self
+                .record(at)
+                .is_some_and(|old| custody::has_grown(piece.stream, old.word, new.word))
+            {
+                self.bytes[at.0 as usize..][..WORD_BYTES]
+                    .copy_from_slice(&new.word.0.to_le_bytes());
+            }
+        }
+        self.bytes.extend(piece.bytes.get(known..).unwrap_or_default());
+        true
     }
 
     fn record(&self, mut start: Position) -> Option<Record> {
@@ -128,15 +170,7 @@ impl Writer {
             let is_payload = matches!(self.stream, StreamId::To(_)) && word.kind() == 0x30;
             return machine.count(Count::TornMessages, (was_alive && is_payload).into());
         }
-        let mut streams = machine.streams.borrow_mut();
-        let stream = streams.entry((self.owner, self.stream)).or_insert_with(|| {
-            if let StreamId::To(peer) = self.stream
-                && !machine.share_a_host(self.owner, peer)
-            {
-                machine.board(self.owner).destinations.borrow_mut().push(peer);
-            }
-            Stream::default()
-        });
+        let mut stream = machine.stream(self.owner, self.stream);
         if stream.tail() != self.tail {
             machine.violate(format!("{:?} of rank {} was overwritten", self.stream, self.owner));
         }
@@ -168,9 +202,11 @@ impl StreamWriter for Writer {
     }
 
     fn amend(&mut self, word: Word) -> bool {
+        let mut stream = self.machine.stream(self.owner, self.stream);
+        if stream.sealed == self.tail {
+            return false;
+        }
         if self.machine.may_write() {
-            let mut streams = self.machine.streams.borrow_mut();
-            let stream = streams.get_mut(&(self.owner, self.stream)).expect("it has a record");
             stream.bytes[self.tail.0 as usize - WORD_BYTES..]
                 .copy_from_slice(&word.0.to_le_bytes());
         }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use undying_protocol::{Incarnation, Rank, link};
 
 use crate::Count;
+use crate::hosts::HostId;
 use crate::machine::{Actor, Machine};
 
 /// How much may be in flight in each direction.
@@ -27,6 +28,8 @@ pub struct Socket {
     machine: Rc<Machine>,
     wire: Rc<RefCell<Wire>>,
     end: usize,
+    /// The hosts of this end and of the other.
+    hosts: [HostId; 2],
     /// Who really holds the other end, whatever it says.
     pub far: Holder,
 }
@@ -38,6 +41,8 @@ impl Socket {
             machine: machine.clone(),
             wire: wire.clone(),
             end,
+            hosts: [end, 1 - end]
+                .map(|end| machine.map.host_of(holders[end].0).expect("it listens")),
             far: holders[1 - end],
         })
     }
@@ -69,15 +74,20 @@ impl Socket {
 impl link::Socket for Socket {
     fn is_readable(&self) -> bool {
         let wire = self.wire.borrow();
-        wire.is_closed || !wire.bytes[self.end].is_empty()
+        (wire.is_closed || !wire.bytes[self.end].is_empty())
+            && !self.machine.map.is_stalled(self.hosts)
     }
 
     fn is_writable(&self) -> bool {
         self.wire.borrow().bytes[1 - self.end].len() < CAPACITY
+            && self.machine.map.may_send(self.hosts)
     }
 
     /// What a dead daemon had written can still be read.
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        if self.machine.map.is_stalled(self.hosts) {
+            return Ok(0);
+        }
         let Wire { bytes, is_closed } = &mut *self.wire.borrow_mut();
         let bytes = &mut bytes[self.end];
         if bytes.is_empty() && *is_closed {
@@ -91,6 +101,9 @@ impl link::Socket for Socket {
     }
 
     fn write(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {
+        if !self.machine.map.may_send(self.hosts) {
+            return Ok(0);
+        }
         let Wire { bytes, is_closed } = &mut *self.wire.borrow_mut();
         // As with TCP, a writer does not learn at once that the other end has gone.
         if !self.machine.may_write() || *is_closed && self.machine.chance(500) {

@@ -10,7 +10,8 @@ use undying_protocol::stream::StreamId;
 
 use crate::daemon::{Address, Daemon};
 use crate::faults::Faults;
-use crate::lines::{Checkpoint, Line};
+use crate::hosts::{HostId, Move, Shipment};
+use crate::lines::{Checkpoint, Cutting, Line};
 use crate::machine::{Actor, Machine};
 use crate::medium::{Endpoint, Simulated};
 use crate::oracle::{self, History};
@@ -36,6 +37,8 @@ pub enum Life {
     },
     /// The agent has not noticed yet.
     Dead,
+    /// It has left one host, and is not on the next yet.
+    Homeless,
 }
 
 #[derive(Default)]
@@ -58,6 +61,11 @@ pub struct World {
     pub members: Vec<Member>,
     pub addresses: Vec<Address>,
     pub line: Option<Line>,
+    pub cutting: Option<Cutting>,
+    pub shipments: Vec<Shipment>,
+    pub moving: Option<Move>,
+    pub moves: u32,
+    pub silent: Option<HostId>,
     pub restarts: u32,
     pub must_restart: bool,
     pub has_waived: bool,
@@ -71,6 +79,8 @@ impl World {
         let machine = Machine::new(plan.ranks, plan.ranks_per_host, random, tracing);
         machine.trace(format_args!("{} ranks, {} on a host", plan.ranks, plan.ranks_per_host));
         machine.trace(format_args!("{faults:?}"));
+        machine.map.may_fail.set(plan.hosts_may_fail);
+        machine.custody.most_carried.set(faults.hosts.most_carried);
         machine.roughness.set(faults.roughness);
         machine.dies_at.set(faults.first_crash.unwrap_or(u64::MAX));
         World {
@@ -80,6 +90,11 @@ impl World {
             machine: Rc::new(machine),
             members: Vec::new(),
             line: None,
+            cutting: None,
+            shipments: Vec::new(),
+            moving: None,
+            moves: 0,
+            silent: None,
             restarts: 0,
             must_restart: false,
             has_waived: false,
@@ -108,9 +123,13 @@ impl World {
             for (_, rank) in self.alarms.extract_if(.., |&mut (due, _)| due <= self.now) {
                 self.machine.ring(Actor::Daemon(rank));
             }
-            match self.machine.take_awake() {
-                Some(actor) => return Some(actor),
-                None => self.now = self.alarms.iter().map(|&(due, _)| due).min()?,
+            if let Some(actor) = self.machine.take_awake() {
+                return Some(actor);
+            }
+            if !self.advance_hosts() {
+                self.now = self.alarms.iter().map(|&(due, _)| due).min()?;
+            } else if self.must_restart {
+                self.restart_job();
             }
         }
     }
@@ -121,6 +140,7 @@ impl World {
         machine.count(Count::Steps, 1);
         self.now += STEP_TIME;
         let is_busy = match actor {
+            Actor::Rank(rank) | Actor::Daemon(rank) if self.is_homeless(rank) => Some(false),
             Actor::Rank(rank) if matches!(self.members[rank.index()].life, Life::Dead) => {
                 self.recover(rank);
                 Some(true)
@@ -148,12 +168,19 @@ impl World {
         Ok(is_busy == Some(true))
     }
 
+    pub fn is_homeless(&self, rank: Rank) -> bool {
+        matches!(self.members[rank.index()].life, Life::Homeless)
+    }
+
     fn step_daemon(&mut self, rank: Rank) -> bool {
         let daemon = self.members[rank.index()].daemon.as_mut().expect("it is alive");
         let moved = daemon.pump(&mut self.addresses, self.now);
         self.alarms.retain(|&(_, other)| other != rank);
         self.alarms.extend(daemon.timeout().map(|due| (due, rank)));
         self.announce_if_new(rank);
+        if let Some(moving) = self.moving.as_mut().filter(|_| self.machine.is_alive()) {
+            moving.note_rerouted(rank);
+        }
         moved
     }
 
@@ -163,7 +190,7 @@ impl World {
             Life::Running(process) => process,
             Life::Starting | Life::Jumping => {
                 let before_jump = matches!(member.life, Life::Jumping);
-                let medium = Simulated { machine: machine.clone(), rank, before_jump };
+                let medium = Simulated::new(machine, rank, before_jump);
                 let endpoint = Endpoint::new(medium, self.plan.ranks);
                 let program = Program::new(self.plan.clone(), rank);
                 member.life = Life::Running(Process::new(endpoint, program).into());
@@ -175,7 +202,7 @@ impl World {
                 member.life = Life::Running(process);
                 return true;
             }
-            Life::Finished { .. } | Life::Dead => return false,
+            Life::Finished { .. } | Life::Dead | Life::Homeless => return false,
         };
         if !machine.is_recovering(rank)
             && machine.chance(self.faults.snapshots)
@@ -211,6 +238,7 @@ impl World {
     }
 
     fn judge(self) -> Result<Report, String> {
+        self.machine.violation.take().map_or(Ok(()), Err)?;
         let mut report = self.machine.report.take();
         for (rank, member) in Rank::all(self.plan.ranks).zip(&self.members) {
             match &member.life {
@@ -242,7 +270,8 @@ impl World {
         let streams = self.machine.streams.borrow();
         for (&(owner, stream), copy) in streams.iter() {
             if let StreamId::From(source) = stream
-                && !streams[&(source, StreamId::To(owner))].bytes.starts_with(&copy.bytes)
+                && let sent = streams.get(&(source, StreamId::To(owner)))
+                && !sent.map_or(&[][..], |sent| &sent.bytes).starts_with(&copy.bytes)
             {
                 return Err(format!("rank {owner} has a wrong copy of what rank {source} sent"));
             }

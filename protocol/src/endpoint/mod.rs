@@ -69,6 +69,11 @@ pub trait Medium {
     /// Whether the process still replays inputs of its own, and so can have no new message.
     fn process_is_replaying(&self) -> bool;
 
+    /// Whether only the prologue is being replayed, to be followed by a jump.
+    fn is_before_jump(&self) -> bool {
+        false
+    }
+
     /// False while the rank catches up with a line, which holds only the messages in transit.
     fn holds_every_message(&self) -> bool;
 
@@ -202,7 +207,11 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
 
     /// Whether a recovery is over, so that the log need no longer be held for it.
     pub fn has_caught_up(&self) -> bool {
-        !self.is_replaying() && !self.medium.process_is_replaying() && !self.is_regenerating()
+        !self.has_log_ahead() && !self.medium.process_is_replaying()
+    }
+
+    fn has_log_ahead(&self) -> bool {
+        self.is_replaying() || self.matches.has_unclaimed() || self.is_regenerating()
     }
 
     fn is_regenerating(&self) -> bool {
@@ -215,7 +224,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
 
     /// What a copy of this endpoint would need of each stream. `None` until replay has caught up.
     pub fn recovery_point(&mut self) -> Option<RecoveryPoint> {
-        if self.is_replaying() || self.matches.has_unclaimed() || self.is_regenerating() {
+        if self.has_log_ahead() {
             return None;
         }
         let mut needs = vec![

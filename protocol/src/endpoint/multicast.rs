@@ -23,7 +23,11 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         payload: &(impl Payload + ?Sized),
     ) {
         let is_new = |peer: Rank| !self.outbound[peer.index()].is_regenerating();
-        if payload.size() >= SHARED_BYTES && peers.len() > 1 && peers.clone().all(is_new) {
+        if payload.size() >= SHARED_BYTES
+            && peers.len() > 1
+            && peers.clone().all(is_new)
+            && !self.medium.is_before_jump()
+        {
             self.share(envelope, peers.collect(), payload);
         } else {
             peers.for_each(|peer| self.send(Envelope { peer, ..envelope }, payload));

@@ -15,7 +15,7 @@ use crate::{Buffer, Divergence, Payload, Position, Rank};
 pub(super) struct Regeneration<R> {
     reader: R,
     /// Logged messages lie between `cursor` and `end`, and in `passed`.
-    pub(super) cursor: Position,
+    cursor: Position,
     end: Position,
     /// Messages that the search for another lane's went past. No queue is empty.
     passed: FxHashMap<Lane, VecDeque<Logged>>,
@@ -43,6 +43,11 @@ impl<R: StreamReader> Regeneration<R> {
                 other => self.passed.entry(other).or_default().push_back(message),
             }
         }
+    }
+
+    pub(super) fn reached(&self) -> Position {
+        let passed = self.passed.get(&Lane::Program).and_then(VecDeque::front);
+        passed.map_or(self.cursor, |message| message.first.start)
     }
 
     fn is_finished(&mut self, peer: Rank) -> bool {
@@ -88,8 +93,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         if let Some(logged) = regeneration.take(peer, header.envelope.lane()) {
             self.traffic.regenerated += 1;
             self.compare(&mut regeneration.reader, &logged, header, payload);
-        } else {
-            self.check_is_new(header);
+        } else if self.check_is_new(header) {
             self.append(header, payload);
         }
         if !regeneration.is_finished(peer) {
@@ -122,15 +126,23 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             let event = format!("byte {offset} of {} ({header})", describe(header));
             self.medium.diverged(Divergence::of_content(event, old, new));
         }
-        self.append_rest(header.envelope.peer, payload, flits.offset(), Some(logged));
+        if !self.medium.is_before_jump() {
+            self.append_rest(header.envelope.peer, payload, flits.offset(), Some(logged));
+        }
     }
 
     /// A program-ordered message that is not in the log cannot come before an event that is.
+    /// False if the message is not to be sent: what a prologue relays depends on timing, and the life
+    /// that took the checkpoint has sent all that was owed before it.
     #[inline(always)]
-    pub(super) fn check_is_new(&mut self, header: &Header) {
-        if self.is_bound_by_log() && header.envelope.lane() == Lane::Program {
+    pub(super) fn check_is_new(&mut self, header: &Header) -> bool {
+        if !self.is_bound_by_log() {
+            return true;
+        }
+        if header.envelope.lane() == Lane::Program {
             self.medium.diverged(Divergence::new(describe(header), "no such message", header));
         }
+        !self.medium.is_before_jump()
     }
 
     /// Checks, as the rank finishes, that it has done all that earlier incarnations did.

@@ -24,9 +24,9 @@ impl<R: StreamReader, W: StreamWriter> Outbound<R, W> {
         self.writer.tail()
     }
 
-    /// The end of what this incarnation has sent or regenerated.
+    /// The end of what this incarnation has sent or regenerated, in program order.
     pub(super) fn reached(&self) -> Position {
-        self.regeneration.as_ref().map_or(self.tail(), |regeneration| regeneration.cursor)
+        self.regeneration.as_ref().map_or(self.tail(), |regeneration| regeneration.reached())
     }
 
     pub(super) fn is_regenerating(&self) -> bool {
@@ -77,8 +77,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         let header = self.next_header(envelope, synchronous, payload);
         if self.outbound[envelope.peer.index()].is_regenerating() {
             self.regenerate(&header, payload);
-        } else {
-            self.check_is_new(&header);
+        } else if self.check_is_new(&header) {
             self.append(&header, payload);
         }
         self.count_sent(envelope);

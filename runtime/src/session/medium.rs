@@ -176,6 +176,10 @@ impl Medium for SharedLog {
         self.recovering && (self.before_jump || self.in_step && undying_recorder::is_replaying())
     }
 
+    fn is_before_jump(&self) -> bool {
+        self.before_jump
+    }
+
     fn holds_every_message(&self) -> bool {
         self.before_jump || !self.board.from_line.load(Relaxed)
     }
