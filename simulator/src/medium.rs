@@ -97,6 +97,10 @@ impl Medium for Simulated {
         self.before_jump
     }
 
+    fn may_lose_host(&self) -> bool {
+        self.machine.map.may_fail.get()
+    }
+
     fn is_before_jump(&self) -> bool {
         self.before_jump
     }

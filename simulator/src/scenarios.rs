@@ -104,3 +104,46 @@ fn a_cancel_that_came_too_late_does_so_again_after_a_line() {
     second_life.progress();
     assert!(!second_life.take(ticket).cancelled);
 }
+
+#[test]
+fn receives_that_a_receipt_vouched_for_are_not_cancelled_on_another_host() {
+    let machine = machine();
+    machine.map.may_fail.set(true);
+    let post = || {
+        let mut receiver = start(&machine, RECEIVER);
+        let tickets =
+            [(); 2].map(|()| receiver.post(from_sender(Class::Point), Received::default()));
+        (receiver, tickets)
+    };
+    let send = || {
+        let mut sender = start(&machine, SENDER);
+        sender.send(envelope(RECEIVER, Class::Point), SMALL);
+        sender.send_synchronous(envelope(RECEIVER, Class::Point), SMALL);
+    };
+    send();
+    post().0.progress();
+
+    // The new host has the receipt and the determinants before it, but not yet the messages.
+    machine.streams.borrow_mut().remove(&CHANNEL);
+    machine.board(SENDER).sends.set(0);
+    assert!(!start(&machine, RECEIVER).has_caught_up());
+    let (mut second_life, tickets) = post();
+    tickets.into_iter().for_each(|ticket| second_life.cancel(ticket));
+    send();
+    second_life.progress();
+    assert_eq!(tickets.map(|ticket| second_life.take(ticket).cancelled), [false; 2]);
+}
+
+#[test]
+fn a_recovery_lasts_until_every_logged_match_is_claimed() {
+    let machine = machine();
+    start(&machine, SENDER).send(envelope(RECEIVER, Class::Point), SMALL);
+    let wildcard = Pattern { source: None, ..from_sender(Class::Point) };
+    for is_first in [true, false] {
+        let mut receiver = start(&machine, RECEIVER);
+        assert_eq!(receiver.has_caught_up(), is_first);
+        receiver.post(wildcard, Received::default());
+        receiver.progress();
+        assert!(receiver.has_caught_up());
+    }
+}

@@ -3,10 +3,13 @@
 use undying_simulator::{Count, Report, Schedule};
 
 #[test]
-fn twenty_thousand_schedules_end_right_and_meet_every_kind_of_fault() {
+fn thousands_of_schedules_end_right_and_meet_every_kind_of_fault() {
     let mut total = Report::default();
     for seed in 0..20_000 {
         total += Schedule::Seeded(seed).run().unwrap();
+    }
+    for seed in 0..8_000 {
+        total += Schedule::Hosts(seed).run().unwrap();
     }
     for &count in Count::ALL {
         assert!(total[count] > 0, "no schedule had any {}", count.label());
@@ -26,6 +29,7 @@ fn a_seed_repeats_a_run_exactly() {
     let run = |seed| Schedule::Seeded(seed).run().unwrap();
     for seed in 0..200 {
         assert_eq!(run(seed), run(seed));
+        assert_eq!(Schedule::Hosts(seed).run(), Schedule::Hosts(seed).run());
         assert_ne!(run(seed).fingerprint, run(seed + 1).fingerprint);
     }
 }
@@ -38,4 +42,12 @@ fn at_4096_ranks_a_recovery_involves_only_the_victims_peers() {
     assert!(report[Count::Connections] <= 4096 * 38 / 2);
     assert!((1..=38).contains(&report[Count::Reconnections]));
     assert!((1..=4 * 14).contains(&report[Count::Replayed]));
+}
+
+#[test]
+fn at_1024_ranks_hosts_are_lost_and_healed_and_a_rank_migrates_with_no_restart() {
+    let report = Schedule::Fleet { ranks: 1024 }.run().unwrap();
+    let blows = [Count::HostsLost, Count::HostsHealed, Count::Migrations, Count::JobRestarts];
+    assert_eq!(blows.map(|count| report[count]), [2, 1, 1, 0], "{report}");
+    assert!(report[Count::LossesInCollectives] > 0, "{report}");
 }

@@ -45,6 +45,11 @@ pub trait Medium {
         None
     }
 
+    /// Whether the job may go on without this host, and all that its inboxes hold.
+    fn may_lose_host(&self) -> bool {
+        false
+    }
+
     /// Ranks may have changed hosts, this one included, since the medium last looked.
     fn forget_routes(&mut self) {}
 

@@ -73,6 +73,17 @@ pub(super) struct Receive<B> {
     state: State,
     /// Nobody will take the result.
     abandoned: bool,
+    record: Recorded,
+}
+
+/// What the matches say of a receive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Recorded {
+    /// It is not one that the program can cancel.
+    Never,
+    NotYet(Posting),
+    /// It matches, in every life from now on.
+    AsMatched,
 }
 
 #[derive(Clone)]
@@ -98,8 +109,19 @@ fn copy_published(flits: &mut Flits, reader: &mut impl StreamReader, buffer: &mu
 impl<M: Medium, B: Buffer> Endpoint<M, B> {
     pub fn post(&mut self, pattern: Pattern, buffer: B) -> Ticket {
         let posting = self.take_posting(&pattern);
-        let key = self.receives.insert(Receive { buffer, state: State::Doomed, abandoned: false });
-        let pattern = match self.fate(&pattern, posting) {
+        let fate = self.fate(&pattern, posting);
+        let record = match fate {
+            Some(Fate::Matched(_)) => Recorded::AsMatched,
+            None if pattern.class == Class::Point => Recorded::NotYet(posting),
+            _ => Recorded::Never,
+        };
+        let key = self.receives.insert(Receive {
+            buffer,
+            state: State::Doomed,
+            abandoned: false,
+            record,
+        });
+        let pattern = match fate {
             Some(Fate::Cancelled) => return Ticket(key),
             Some(Fate::Matched(source)) => pattern.bound_to(source),
             None => pattern,
@@ -147,7 +169,9 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         if size > 0 {
             inbound.reader.view(payload, size, |bytes| buffer.write(0, bytes));
         }
-        self.take_posting(pattern);
+        let posting = self.take_posting(pattern);
+        // An earlier life may have posted it.
+        self.fate(pattern, posting);
         self.acknowledge(&message.header);
         Direct::Done(self.complete(&message.header, message.first.end()))
     }
@@ -193,7 +217,12 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         } else {
             // An earlier incarnation may have matched it, and sent a receipt, without a record.
             while matches!(self.receives[ticket.0].state, State::Posted(..)) && self.progress() {}
-            if let State::Posted(pattern, posting) = self.receives[ticket.0].state {
+            // After the loss of a host, the message that it matched may not have come again yet.
+            let Receive { state, record, .. } = &mut self.receives[ticket.0];
+            if let State::Posted(pattern, posting) = *state
+                && *record != Recorded::AsMatched
+            {
+                *record = Recorded::Never;
                 self.matches.store(posting, Fate::Cancelled);
                 self.posted.remove(ticket.0, pattern);
                 self.receives[ticket.0].state = State::Doomed;
@@ -227,7 +256,8 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     }
 
     pub fn post_claimed(&mut self, id: PendingId, buffer: B) -> Ticket {
-        let key = self.receives.insert(Receive { buffer, state: State::Doomed, abandoned: false });
+        let (state, record) = (State::Doomed, Recorded::Never);
+        let key = self.receives.insert(Receive { buffer, state, abandoned: false, record });
         let message = self.pending.remove(id);
         self.start_transfer(key, message);
         Ticket(key)
@@ -307,13 +337,14 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     fn bind(&mut self, key: usize, pattern: &Pattern, posting: Posting, message: Logged) {
         if pattern.source.is_none() {
             self.matches.store(posting, Fate::Matched(message.header.envelope.peer));
+            self.receives[key].record = Recorded::AsMatched;
         }
         self.start_transfer(key, message);
     }
 
     fn start_transfer(&mut self, key: usize, message: Logged) {
-        self.acknowledge(&message.header);
         self.receives[key].state = State::Arriving(message, message.flits());
+        self.acknowledge(&message.header);
         if !self.advance_transfer(key).1 {
             self.transfers.push(key);
         }
@@ -322,13 +353,35 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     #[inline]
     fn acknowledge(&mut self, header: &Header) {
         if header.synchronous {
+            if self.medium.may_lose_host() && !self.medium.is_before_jump() {
+                self.record_matches_from(header.envelope.peer);
+            }
             self.send(receipt(header.envelope.peer, header.sequence), [].as_slice());
+        }
+    }
+
+    /// A receipt shows its sender that these receives have matched. A life on another host gets their
+    /// messages later than this one did, and must not cancel them meanwhile.
+    #[cold]
+    fn record_matches_from(&mut self, source: Rank) {
+        for (_, receive) in &mut self.receives {
+            let matched = match receive.state {
+                State::Arriving(message, _) => message.header.envelope.peer,
+                State::Done(completion) => completion.source,
+                State::Posted(..) | State::Doomed => continue,
+            };
+            if let Recorded::NotYet(posting) = receive.record
+                && matched == source
+            {
+                self.matches.store(posting, Fate::Matched(source));
+                receive.record = Recorded::AsMatched;
+            }
         }
     }
 
     /// Copies what has arrived. Says whether there was any, and whether that was all.
     fn advance_transfer(&mut self, key: usize) -> (bool, bool) {
-        let Receive { buffer, state, abandoned } = &mut self.receives[key];
+        let Receive { buffer, state, abandoned, .. } = &mut self.receives[key];
         let State::Arriving(message, flits) = state else { unreachable!("a transfer is arriving") };
         let before = flits.offset();
         copy_published(
@@ -416,6 +469,14 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
 
     /// Gives the receives that were waiting at the recovery point the fates that they met after it.
     pub(super) fn rebind_posted(&mut self) {
+        for (_, receive) in &mut self.receives {
+            if let Recorded::NotYet(posting) = receive.record
+                && !matches!(receive.state, State::Posted(..))
+                && self.matches.recall(posting).is_some()
+            {
+                receive.record = Recorded::AsMatched;
+            }
+        }
         let mut waiting: Vec<_> = (self.receives.iter())
             .filter_map(|(key, receive)| match receive.state {
                 State::Posted(pattern, posting) => Some((posting, key, pattern)),
@@ -429,10 +490,14 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         for (posting, key, pattern) in waiting {
             let pattern = match self.fate(&pattern, posting) {
                 Some(Fate::Cancelled) => {
-                    self.receives[key].state = State::Doomed;
+                    let receive = &mut self.receives[key];
+                    (receive.state, receive.record) = (State::Doomed, Recorded::Never);
                     continue;
                 }
-                Some(Fate::Matched(source)) => pattern.bound_to(source),
+                Some(Fate::Matched(source)) => {
+                    self.receives[key].record = Recorded::AsMatched;
+                    pattern.bound_to(source)
+                }
                 None => pattern,
             };
             self.receives[key].state = State::Posted(pattern, posting);

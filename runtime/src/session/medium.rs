@@ -176,6 +176,10 @@ impl Medium for SharedLog {
         self.recovering && (self.before_jump || self.in_step && undying_recorder::is_replaying())
     }
 
+    fn may_lose_host(&self) -> bool {
+        self.host.settings.several_hosts
+    }
+
     fn is_before_jump(&self) -> bool {
         self.before_jump
     }

@@ -11,7 +11,22 @@ const RECEIVE: &str = "protocol/src/endpoint/receive.rs";
 const LEDGER: &str = "protocol/src/ledger.rs";
 
 /// Too rare for the first 20,000 schedules. A scripted scenario must catch each.
-pub const RARE: &[&str] = &["end-a-recovery-before-regenerating", "end-a-prologue-among-flits"];
+pub const RARE: &[&str] = &[
+    "end-a-recovery-before-regenerating",
+    "end-a-prologue-among-flits",
+    "cancel-a-receive-that-sent-a-receipt",
+    "end-a-recovery-with-matches-unclaimed",
+];
+
+/// These show only when hosts fail. Those in the simulator are steps of the launcher's procedure.
+pub const ON_HOSTS: &[&str] = &[
+    "carry-no-determinants",
+    "ship-past-the-cut",
+    "forget-polls-that-grew",
+    "show-output-before-its-determinants",
+    "send-while-a-line-is-cut",
+    "leave-the-survivors-determinants-unkept",
+];
 
 pub const BUGS: &[Bug] = &[
     Bug {
@@ -91,14 +106,14 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "end-a-recovery-before-regenerating",
         file: "protocol/src/endpoint/mod.rs",
-        right: "&& !self.is_regenerating()",
+        right: "|| self.is_regenerating()",
         wrong: "",
     },
     Bug {
         name: "end-a-prologue-among-flits",
         file: "protocol/src/endpoint/jump.rs",
-        right: "self.take_in_passed();",
-        wrong: "",
+        right: "self.take_in_passed();\n        Some(",
+        wrong: "Some(",
     },
     Bug {
         name: "trust-a-frames-size",
@@ -130,4 +145,14 @@ pub const BUGS: &[Bug] = &[
         right: "fence(SeqCst);",
         wrong: "",
     },
+    Bug { name: "carry-no-determinants", file: "protocol/src/endpoint/send.rs", right: "append_parcel(&mut self.outbound[peer.index()].writer, &parcel);", wrong: "" },
+    Bug { name: "ship-past-the-cut", file: "protocol/src/custody.rs", right: "is_before_cut(record.start))", wrong: "is_before_cut(record.start) | true)" },
+    Bug { name: "forget-polls-that-grew", file: "protocol/src/custody.rs", right: "polls_in(stream, new) > polls_in(stream, old)", wrong: "false" },
+    Bug { name: "show-output-before-its-determinants", file: "simulator/src/hosts/custody.rs", right: "let packing = Packing::begin(&self.machine, host);", wrong: "let packing = Packing::begin(&self.machine, host);
+            let history = &mut self.members[rank.index()].history;
+            history.show(history.progress());" },
+    Bug { name: "send-while-a-line-is-cut", file: "simulator/src/lines.rs", right: "[host].is_cutting = true;", wrong: "[host].is_cutting = false;" },
+    Bug { name: "leave-the-survivors-determinants-unkept", file: "simulator/src/hosts/moves.rs", right: "inboxes.\n        keep_determinants(&machine, host);", wrong: "inboxes." },
+    Bug { name: "cancel-a-receive-that-sent-a-receipt", file: "protocol/src/endpoint/receive.rs", right: "self.record_matches_from(header.envelope.peer);", wrong: "" },
+    Bug { name: "end-a-recovery-with-matches-unclaimed", file: "protocol/src/endpoint/mod.rs", right: "self.is_replaying() || self.matches.has_unclaimed()", wrong: "self.is_replaying()" },
 ];

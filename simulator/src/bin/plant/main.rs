@@ -1,7 +1,7 @@
 //! `cargo plant [NAME...]`: shows that the checks can fail.
 //!
 //! It copies the workspace to a temporary directory, and there plants one bug at a time. The
-//! simulator must catch each that is in `protocol`, and loom each that is in `log`.
+//! simulator must catch each that is not in `log`, and loom those.
 
 mod bugs;
 
@@ -9,9 +9,10 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::{fs, io};
 
-use crate::bugs::{BUGS, Bug, RARE};
+use crate::bugs::{BUGS, Bug, ON_HOSTS, RARE};
 
 const SIMULATOR: &str = "run --package undying-simulator -- soak 20000";
+const HOSTS: &str = "run --package undying-simulator -- soak 8000 --hosts";
 const SCENARIOS: &str = "test --package undying-simulator --lib";
 const LOOM: &str = "test --package undying-log --test loom";
 
@@ -61,6 +62,8 @@ fn complaint(copy: &Path, check: &str) -> io::Result<Option<String>> {
 fn check_for(bug: &Bug) -> &'static str {
     if bug.file.starts_with("log/") {
         LOOM
+    } else if ON_HOSTS.contains(&bug.name) {
+        HOSTS
     } else if RARE.contains(&bug.name) {
         SCENARIOS
     } else {
