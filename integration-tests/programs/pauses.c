@@ -9,9 +9,11 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
+char *ballast;
+
 int main(int argc, char **argv) {
     size_t bytes = atol(argv[1]) * 1000000;
-    char *volatile ballast = malloc(bytes);
+    ballast = malloc(bytes);
     memset(ballast, 1, bytes);
     MPI_Init(&argc, &argv);
     double began = MPI_Wtime(), first = __rdtsc();
