@@ -36,8 +36,9 @@ static void on_signal(int signal) {
 static void acquire(void) {
     char name[32];
     sprintf(name, "room.%d", rank);
+    mkdir(name, 0777);
     input = open("table", O_RDONLY);
-    REQUIRE(input >= 0 && mkdir(name, 0777) == 0 && chdir(name) == 0);
+    REQUIRE(input >= 0 && chdir(name) == 0);
     umask(027);
     history = open("history", O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     twin = fcntl(history, F_DUPFD, HIGH);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static int rank, size, rounds;
+static int rank, size, rounds, last_byte;
 
 #define REQUIRE(condition)                                                  \
     do {                                                                    \
@@ -34,5 +34,6 @@ static inline int next_round(uint64_t *state) {
     MPI_Bcast(&byte, 1, MPI_INT, 0, MPI_COMM_WORLD);
     *state = mix(mix(*state, sum), byte);
     rounds++;
+    last_byte = byte;
     return byte != EOF;
 }

@@ -55,6 +55,15 @@ impl Stepper {
         });
     }
 
+    /// Does a round whose input is not the script's.
+    #[track_caller]
+    pub fn advance_with(&mut self, input: &str) {
+        self.rounds += 1;
+        self.input.extend(input.bytes());
+        self.job.feed(input);
+        self.job.wait_for_stderr(&format!("round {}\n", self.rounds), 1);
+    }
+
     /// Returns what the job will say when it has done them.
     fn feed_rounds(&mut self, rounds: usize) -> String {
         let more: String = (self.rounds + 1..=self.rounds + rounds).map(self.script).collect();

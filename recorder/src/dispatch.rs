@@ -115,6 +115,7 @@ fn handle(frame: &mut Frame) {
         Request::Plain => Step::Pass,
         Request::ProcessId if signals::is_in_libcs_handler(frame) => Step::Pass,
         Request::Spawn(how) => spawn(&call, how),
+        _ if let Some(result) = files::spare_results(&call, request) => Step::Return(result),
         _ if is_recording => route(&mut call, request),
         Request::Wait(wait) => {
             drop(inside);

@@ -119,6 +119,10 @@ impl Layout {
         self.root.join("children")
     }
 
+    pub fn result(&self, id: FileId) -> PathBuf {
+        self.original(id).with_extension("result")
+    }
+
     pub fn names(&self) -> PathBuf {
         self.root.join("names")
     }

@@ -147,6 +147,15 @@ impl Store {
         self.publish(&self.layout.children(), |_| Ok(()))
     }
 
+    /// Notes that a rank has written a file, which is then not for its wrapper to destroy.
+    pub fn note_result(&self, id: FileId) -> io::Result<()> {
+        self.publish(&self.layout.result(id), |_| Ok(()))
+    }
+
+    pub fn is_result(&self, id: FileId) -> bool {
+        self.layout.result(id).exists()
+    }
+
     pub fn has_children(&self) -> bool {
         refresh(&self.layout.root);
         self.layout.children().exists()

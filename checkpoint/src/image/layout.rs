@@ -29,6 +29,7 @@ pub struct Region {
     pub grows_down: bool,
     pub is_unreserved: bool,
     pub wants_huge_pages: bool,
+    pub is_wiped_on_fork: bool,
     /// It maps a file that cannot be counted on, so the image holds all of it.
     #[serde(skip)]
     pub is_copy: bool,
@@ -49,6 +50,7 @@ impl Region {
             grows_down: mapping.has_flag(b"gd"),
             is_unreserved: mapping.has_flag(b"nr"),
             wants_huge_pages: mapping.has_flag(b"hg"),
+            is_wiped_on_fork: mapping.has_flag(b"wf"),
             is_copy,
         }
     }

@@ -164,6 +164,9 @@ fn map(region: &Region, at: usize, file: Option<&File>) -> io::Result<()> {
             None => mm::mmap_anonymous(at as _, length, protection, flags),
         }
     }?;
+    if region.is_wiped_on_fork {
+        advise(at, length, Advice::LinuxWipeOnFork);
+    }
     Ok(())
 }
 

@@ -17,6 +17,7 @@ use super::pages::{self, Pages};
 use super::surroundings::{MappedFile, Surroundings};
 use super::swap::Thawed;
 use super::{Refusal, load, maps};
+use crate::Footprint;
 use crate::fork::{Forked, Quiet, fork_detached};
 use crate::park::stand_by;
 use crate::store::{Checkpoint, END_OF_IMAGE, IMAGE, Store};
@@ -88,6 +89,17 @@ fn files_of_last_image(tether: &Tether, store: &Store) -> Vec<MappedFile> {
     load::open(&path).map(|(surroundings, _)| surroundings.files).unwrap_or_default()
 }
 
+/// The job's own files may be on the same disk, so images must not be what fills it. Each of the
+/// `ranks` is taken to want as much at the same time.
+fn check_room(store: &Store, ranks: u64) -> io::Result<()> {
+    let wanted = Footprint::measure().private_bytes * (ranks + 1);
+    match rustix::fs::statvfs(&store.0)? {
+        // Some file systems give no figures.
+        disk if disk.f_blocks == 0 || disk.f_bavail * disk.f_frsize >= wanted => Ok(()),
+        _ => Err(io::Error::other("it would fill the job directory's disk")),
+    }
+}
+
 /// An image whose memory is still to be written, and all the room that doing so will take: a heap
 /// that changed meanwhile would be stored torn.
 struct Draft {
@@ -105,6 +117,7 @@ impl Draft {
         // A writer on a host that was cut off may still have the old draft open.
         let path = store.image_draft(head.rank);
         let _ = fs::remove_file(&path);
+        check_room(store, head.place.peers.len() as u64)?;
         let mut file = sealed::Writer::create(&path, IMAGE)?;
         file.value(head)?;
         file.value(&surroundings)?;

@@ -111,11 +111,17 @@ fn the_new_job_may_have_other_ids_addresses_limits_and_paths() {
 }
 
 #[test]
-fn a_wrapper_runs_again_and_its_redirection_loses_nothing() {
-    let run = wrapped(r#""$0" >"out.$PMI_RANK"; echo $? >>"status.$PMI_RANK""#);
-    let (parts, clean) = resumed_twice(Stepper::start(&imaged(run.clone())), run);
-    for name in ["out.0", "out.2", "status.1", "room.1/history"] {
-        parts[0].assert_same_file(&clean, name);
+fn a_wrapper_runs_again_and_destroys_none_of_the_results() {
+    // `setarch` turns address randomisation back on, as in a container that forbids turning it off.
+    let script = r#"mkdir -p "room.$PMI_RANK"
+        if [ "$PMI_RANK" = 0 ]; then /bin/echo old >room.0/history; else rm -f "room.$PMI_RANK/history"; fi
+        setarch x86_64 "$0" >"out.$PMI_RANK"; echo $? >>"status.$PMI_RANK""#;
+    for shell in ["sh", "bash"] {
+        let run = belongings(Run::new(RANKS, shell).args(["-c", script]).arg(program("imaged.c")));
+        let (parts, clean) = resumed_twice(Stepper::start(&imaged(run.clone())), run);
+        for name in ["out.0", "out.2", "status.1", "room.0/history", "room.1/history"] {
+            parts[0].assert_same_file(&clean, name);
+        }
     }
 }
 
@@ -293,4 +299,22 @@ fn a_rank_survives_a_kill_at_each_step_of_writing_and_loading_an_image() {
     assert!(!outcome.stderr.contains("whole job"), "{outcome}");
     outcome.assert_same_lines_by_rank(&clean, RANKS);
     assert_clean(&(vec![outcome], clean), HISTORY);
+}
+
+#[test]
+fn a_job_goes_on_from_images_and_its_own_checkpoints_alike() {
+    let run = Run::new(RANKS, program("imaged_or_saved.c"));
+    let mut job = Stepper::start(&without_snapshots(imaged(run.clone())));
+    let job_dir = job.path("job");
+    job.next_line(&job_dir);
+    job.signal_all(Signal::KILL);
+    let first =
+        job.resume(&without_snapshots(resume(&job_dir)).options(["--checkpoint-every", "1h"]));
+    // The prologue that it replays for its own checkpoint has come through a line of images.
+    job.advance_with("!");
+    job.advance(2);
+    assert!(job.kill(1, "imaged_or_saved").ends_with("from its checkpoint 1"), "{}", job.stderr());
+    let (rest, clean) = job.finish_beside(run);
+    rest.assert_says(&["rank 1 resumes from its checkpoint image"]);
+    clean.assert_is_made_of(&[&first, &rest], RANKS);
 }

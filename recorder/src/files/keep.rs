@@ -85,7 +85,7 @@ pub fn note_child() {
 }
 
 /// The job goes on without the ability to roll back.
-fn or_step_down<T: Default>(kept: io::Result<T>) -> T {
+pub(super) fn or_step_down<T: Default>(kept: io::Result<T>) -> T {
     static HAS_FAILED: AtomicBool = AtomicBool::new(false);
     kept.unwrap_or_else(|error| {
         let reason = format!("the earlier contents of a file could not be kept ({})", error.kind());
@@ -149,10 +149,12 @@ fn before_destroying(facts: &Facts, path: &Path) {
 
 fn is_written(id: FileId) -> bool {
     Table::Written.has_bit(id.0)
+        || super::rerun::is_result(id)
         || across::has_several_hosts() && across::ask(Question::Writers { file: id.0 })[0] != 0
 }
 
 fn note_written(id: FileId) {
+    super::rerun::note_result(id);
     Table::Written.set_bit(id.0);
     Table::Written.set_bit(job::key_of((id, job::tether().rank)));
 }

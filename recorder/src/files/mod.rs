@@ -16,6 +16,7 @@ mod open;
 mod pipes;
 mod place;
 mod read;
+mod rerun;
 mod table;
 mod turn;
 mod watch;
@@ -34,6 +35,7 @@ pub use keep::{has_changed_any, has_lost_sight, lose_sight, note_child, publish_
 pub use map::has_writable_mapping;
 pub use pipes::refill_pipe;
 pub use place::Place;
+pub use rerun::spare_results;
 pub use table::{Files, Inherited, all_offsets, inherited};
 pub use watch::watch;
 
