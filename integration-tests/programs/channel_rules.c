@@ -1,4 +1,6 @@
 /* What engines, brackets and streams promise about ordinary MPI calls, and what they refuse. */
+#include <pthread.h>
+#include <sched.h>
 #include <undying.h>
 
 #include "check.h"
@@ -75,6 +77,35 @@ static void a_wait_serves_every_engine(void) {
     for (int i = 0; i < size; i++) CHECK(undying_engine_free(&engines[i]) == 0);
 }
 
+enum { THREADS = 3, PROPOSALS_EACH = 20 };
+
+static int count_slowly(const undying_proposal *proposal, void *votes) {
+    const int before = *(int *)votes;
+    sched_yield();
+    return *(int *)votes = before + 1;
+}
+
+static void *propose_in_turn(void *engine) {
+    for (int id = 0; id < PROPOSALS_EACH; id++) {
+        CHECK(undying_engine_propose(*(undying_engine *)engine, id, NULL, 0) == 0);
+        CHECK(undying_engine_decision(*(undying_engine *)engine, id, 1) == UNDYING_APPROVED);
+    }
+    return NULL;
+}
+
+/* Any thread may carry out another's decision, but no two vote at once. */
+static void threads_share_the_serving(void) {
+    undying_engine engines[THREADS];
+    pthread_t threads[THREADS];
+    int votes = 0;
+    const undying_voter voter = {.vote = count_slowly, .context = &votes};
+    for (int i = 0; i < THREADS; i++) CHECK(undying_engine_create(WORLD, 2, &voter, &engines[i]) == 0);
+    for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, propose_in_turn, &engines[i]);
+    for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    for (int i = 0; i < THREADS; i++) CHECK(undying_engine_free(&engines[i]) == 0);
+    CHECK(votes == size * THREADS * PROPOSALS_EACH);
+}
+
 static int meddle(const undying_proposal *proposal, void *engine) {
     CHECK(undying_progress() == UNDYING_ERR_ORDER && undying_engine_free(engine) == UNDYING_ERR_ORDER);
     CHECK(undying_checkpoint() == UNDYING_ERR_BUSY);
@@ -129,4 +160,4 @@ static void mistakes_are_refused(void) {
 }
 
 MAIN(ranks_in_ordinary_calls_relay, a_stream_flushes_before_every_kind_of_wait, a_wait_serves_every_engine,
-     a_callback_may_send_but_not_wait, mistakes_are_refused)
+     a_callback_may_send_but_not_wait, mistakes_are_refused, threads_share_the_serving)

@@ -27,6 +27,9 @@ pub(super) struct Port {
     relayed: BTreeMap<(u32, usize), u64>,
     #[serde(skip)]
     intakes: Vec<Intake>,
+    /// The memory of the last mail that the program has finished with.
+    #[serde(skip)]
+    pub spare: Vec<u8>,
     /// Scratch space for the receivers of one packet.
     #[serde(skip)]
     audience: Vec<Rank>,
@@ -48,8 +51,8 @@ impl Port {
         sources.dedup();
         sources.retain(|&source| source != address.rank);
         let sources = sources.into_iter().map(|source| address.members[source]).collect();
-        let (relayed, intakes, audience) = Default::default();
-        Port { address, sources, relayed, intakes, audience, is_muted }
+        let (relayed, intakes, spare, audience) = Default::default();
+        Port { address, sources, relayed, intakes, spare, audience, is_muted }
     }
 }
 
@@ -62,7 +65,7 @@ impl<M: Medium, B: Buffer> Plug<'_, M, B> {
         for index in 0..sources {
             for _ in 0..BATCH {
                 let (source, intake) = (self.port.sources[index], &mut self.port.intakes[index]);
-                match self.endpoint.take_unasked(source, context, intake) {
+                match self.endpoint.take_unasked(source, context, intake, &mut self.port.spare) {
                     Taken::Nothing => break,
                     Taken::Moved => {}
                     Taken::Message(mut body) => handle(self, Head::split_off(&mut body), body),

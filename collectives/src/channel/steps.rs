@@ -14,6 +14,8 @@ pub enum Goal {
     None,
     /// Mail in an engine, or a bundle in a stream.
     Arrival(ChannelId),
+    /// The end of this rank's proposal with that id.
+    Decision(ChannelId, u64),
     /// All that was sent to this rank in an iteration.
     End(ChannelId, u64),
     Drained(ChannelId),
@@ -55,7 +57,9 @@ impl Goal {
     fn channel(self) -> Option<ChannelId> {
         match self {
             Goal::None => None,
-            Goal::Arrival(id) | Goal::End(id, _) | Goal::Drained(id) => Some(id),
+            Goal::Arrival(id) | Goal::Decision(id, _) | Goal::End(id, _) | Goal::Drained(id) => {
+                Some(id)
+            }
         }
     }
 }
@@ -65,6 +69,7 @@ impl Channel {
         match (goal, &self.machine) {
             (Goal::Arrival(_), Machine::Engine(engine)) => engine.has_mail(origin),
             (Goal::Arrival(_), Machine::Stream(stream)) => stream.has_bundle(origin),
+            (Goal::Decision(_, id), Machine::Engine(engine)) => !engine.is_open(id),
             (Goal::End(_, number), Machine::Brackets(brackets)) => brackets.is_complete(number),
             (Goal::Drained(_), Machine::Engine(engine)) => engine.is_drained(),
             (Goal::Drained(_), Machine::Brackets(brackets)) => brackets.is_drained(),
@@ -86,7 +91,8 @@ impl Channel {
             (Goal::Arrival(_), Machine::Engine(engine)) => engine.pick_up(origin),
             (Goal::Arrival(_), Machine::Stream(stream)) => stream.open_bundle(origin),
             (Goal::End(_, number), Machine::Brackets(brackets)) => brackets.end(number),
-            _ => self.is_drained = true,
+            (Goal::Drained(_), _) => self.is_drained = true,
+            _ => {}
         }
     }
 }

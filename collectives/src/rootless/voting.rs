@@ -35,7 +35,7 @@ pub(super) struct Docket {
 
 impl Engine {
     pub fn propose(&mut self, wire: &mut impl Wire, id: u64, body: &[u8]) -> Result {
-        if self.own.get(&id) == Some(&None) {
+        if self.is_open(id) {
             return Err(Refusal::Order(format!(
                 "this rank's proposal {id} is still open; wait for it, or use another id"
             )));
@@ -44,6 +44,10 @@ impl Engine {
         self.own.insert(id, None);
         self.file(head, body.to_vec());
         Ok(())
+    }
+
+    pub fn is_open(&self, id: u64) -> bool {
+        self.own.get(&id) == Some(&None)
     }
 
     pub fn collect(&mut self, id: u64) -> Result<Option<bool>> {

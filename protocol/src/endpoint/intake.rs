@@ -21,6 +21,15 @@ pub enum Taken {
     Nothing,
 }
 
+/// Fresh pages cost more than the copy, so a buffer of about the right size is used again.
+#[inline]
+fn room_for(Logged { header, .. }: &Logged, spare: &mut Vec<u8>) -> Vec<u8> {
+    match (header.size..=2 * header.size).contains(&spare.capacity()) {
+        true => std::mem::take(spare),
+        false => Vec::with_capacity(header.size),
+    }
+}
+
 /// Says whether there was anything.
 #[inline]
 fn copy_published(flits: &mut Flits, reader: &mut impl StreamReader, bytes: &mut Vec<u8>) -> bool {
@@ -34,16 +43,22 @@ fn copy_published(flits: &mut Flits, reader: &mut impl StreamReader, bytes: &mut
 }
 
 impl<M: Medium, B: Buffer> Endpoint<M, B> {
-    /// One step towards the next message that `source` sent in `context`.
+    /// One step towards the next message that `source` sent in `context`. It may use up `spare`.
     #[inline]
-    pub fn take_unasked(&mut self, source: Rank, context: Context, intake: &mut Intake) -> Taken {
+    pub fn take_unasked(
+        &mut self,
+        source: Rank,
+        context: Context,
+        intake: &mut Intake,
+        spare: &mut Vec<u8>,
+    ) -> Taken {
         let (mut moved, mut is_behind) = (false, false);
         for (class, copy) in CLASSES.into_iter().zip(&mut intake.0) {
             let pattern = Pattern { source: Some(source), context, tag: None, class };
             let Some(id) = self.pending.find(&pattern) else { continue };
             let message = *self.pending.get(id);
-            let (flits, bytes) = copy
-                .get_or_insert_with(|| (message.flits(), Vec::with_capacity(message.header.size)));
+            let (flits, bytes) =
+                copy.get_or_insert_with(|| (message.flits(), room_for(&message, spare)));
             moved |= copy_published(flits, &mut self.inbound[source.index()].reader, bytes);
             if let Some((flits, bytes)) = copy.take_if(|(flits, _)| flits.is_complete()) {
                 self.pending.claim(id);
@@ -63,7 +78,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             self.take_in(source);
             return Taken::Moved;
         }
-        let (mut flits, mut bytes) = (next.flits(), Vec::with_capacity(next.header.size));
+        let (mut flits, mut bytes) = (next.flits(), room_for(&next, spare));
         copy_published(&mut flits, &mut inbound.reader, &mut bytes);
         self.complete_flits(&next, &flits);
         Taken::Message(bytes)

@@ -23,7 +23,19 @@ pub trait Voter {
 pub(crate) struct Voters {
     /// An engine that has none approves of everything.
     by_engine: BTreeMap<ChannelId, Rc<dyn Voter>>,
-    pub(super) is_in_callback: bool,
+    /// The thread that is in a callback. Other threads take no step until it is out.
+    pub(super) busy_thread: Option<libc::pthread_t>,
+}
+
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: `pthread_self` has no preconditions.
+    unsafe { libc::pthread_self() }
+}
+
+impl Voters {
+    fn is_calling_back(&self) -> bool {
+        self.busy_thread.is_some_and(|thread| thread == this_thread())
+    }
 }
 
 impl Session {
@@ -52,7 +64,7 @@ impl Session {
     }
 
     fn check_may_serve(&mut self) -> Result {
-        if self.objects.voters.is_in_callback {
+        if self.objects.voters.is_calling_back() {
             return Err(Refusal::Order(
                 "a voter's callback is running; it may send and propose, but not wait or poll"
                     .into(),
@@ -86,9 +98,12 @@ impl Session {
 impl Guard {
     fn call_voter<T>(&mut self, id: ChannelId, call: impl FnOnce(&dyn Voter) -> T) -> Option<T> {
         let voter = self.objects.voters.by_engine.get(&id)?.clone();
-        self.objects.voters.is_in_callback = true;
+        self.objects.voters.busy_thread = Some(this_thread());
         let result = self.unlocked(|| call(&*voter));
-        self.objects.voters.is_in_callback = false;
+        self.objects.voters.busy_thread = None;
+        if self.life.many_threads {
+            self.endpoint.medium.signals.messages.ring();
+        }
         Some(result)
     }
 
@@ -96,6 +111,9 @@ impl Guard {
     fn step(&mut self, goal: Goal, blocking: bool) -> Option<bool> {
         let step = self.with_scratch(|guard, chosen| {
             guard.decide(blocking, chosen, |decision, session, chosen| {
+                if session.objects.voters.busy_thread.is_some() {
+                    return None;
+                }
                 session.objects.channels.step(&mut session.endpoint, decision, goal, chosen)
             })
         });
@@ -129,7 +147,7 @@ impl Guard {
     pub fn propose(&mut self, id: ChannelId, proposal: u64, body: &[u8]) -> Result {
         let (channels, endpoint) = self.channels()?;
         channels.propose(endpoint, id, proposal, body)?;
-        if self.objects.voters.is_in_callback { Ok(()) } else { self.serve() }
+        if self.objects.voters.is_calling_back() { Ok(()) } else { self.serve() }
     }
 
     /// Whether this rank's proposal was approved. `None` if it is open and the call does not block.
@@ -140,35 +158,32 @@ impl Guard {
         blocking: bool,
     ) -> Result<Option<bool>> {
         self.check_may_serve()?;
-        loop {
-            let decision = self.objects.channels.collect(id, proposal)?;
-            if decision.is_some() || self.step(Goal::None, blocking).is_none() {
-                return Ok(decision);
-            }
+        if let Some(approved) = self.objects.channels.collect(id, proposal)? {
+            return Ok(Some(approved));
         }
+        self.pursue(Goal::Decision(id, proposal), blocking);
+        self.objects.channels.collect(id, proposal)
     }
 
     /// Nothing more comes to a drained channel, so then it does not block.
-    fn await_arrival(&mut self, id: ChannelId, sort: Sort, blocking: bool) -> Result {
-        self.check_may_serve()?;
-        self.objects.channels.check(id, sort)?;
+    fn await_arrival(&mut self, id: ChannelId, blocking: bool) {
         self.pursue(Goal::Arrival(id), blocking && !self.objects.channels.is_drained(id));
-        Ok(())
     }
 
     /// The next mail, if any. It stays where it is until the next call on the engine takes it.
     pub fn pick_up(&mut self, id: ChannelId, blocking: bool) -> Result<&mut Option<Mail>> {
         self.check_may_serve()?;
-        *self.objects.channels.mail(id)? = None;
-        self.await_arrival(id, Sort::Engine, blocking)?;
+        self.objects.channels.discard_mail(id)?;
+        self.await_arrival(id, blocking);
         self.objects.channels.mail(id)
     }
 
     /// A stream's unread parcels. They are empty only if nothing has come.
     #[inline]
     pub fn streamed(&mut self, id: ChannelId, blocking: bool) -> Result<&mut Parcels> {
-        if self.channels()?.0.streamed(id)?.is_empty() {
-            self.await_arrival(id, Sort::Stream, blocking)?;
+        self.check_may_serve()?;
+        if self.objects.channels.streamed(id)?.is_empty() {
+            self.await_arrival(id, blocking);
         }
         self.objects.channels.streamed(id)
     }

@@ -96,7 +96,7 @@ impl Session {
         let busy = || Err(CheckpointError::Busy("a request is still active".into()));
         match &self.endpoint.0 {
             Some(_) if self.life.finalized => Err(CheckpointError::Order("MPI has been finalized")),
-            Some(_) if self.objects.voters.is_in_callback => {
+            Some(_) if self.objects.voters.busy_thread.is_some() => {
                 Err(CheckpointError::Busy("a voter's callback is running".into()))
             }
             Some(endpoint) if endpoint.has_receives() || self.objects.has_active_requests() => {

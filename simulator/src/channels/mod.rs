@@ -183,7 +183,7 @@ impl User {
                 let parcels = &mut self.channels.take_delivered(brackets, iteration).unwrap();
                 notes.extend(std::iter::from_fn(|| read(Flow::Iteration(iteration), parcels)));
             }
-            Goal::Drained(_) | Goal::None => {}
+            Goal::Decision(..) | Goal::Drained(_) | Goal::None => {}
         }
     }
 }
