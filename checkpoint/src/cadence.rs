@@ -3,6 +3,8 @@
 
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(10);
 /// Ranks run this many times as long as their images take to write,
 const TIME_PER_COST: u32 = 100;
@@ -17,7 +19,7 @@ const PARTS_OF_CAPACITY: u64 = 4;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 
 /// The fullest log of a host's ranks, and what each may hold.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Pressure {
     /// Bytes that only a line can release.
     pub held: u64,

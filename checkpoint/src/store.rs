@@ -3,7 +3,7 @@
 //! ```text
 //! JOB_DIR/job                       the manifest
 //!         interval                  how often it takes images, if it does
-//!         checkpoints/rank-R.N      rank R's state or image; N is unique within the job
+//!         checkpoints/rank-R.N      rank R's state or image; N grows with each
 //!         lines/line-G              names one checkpoint of each rank, and holds the log between them
 //!         lines/prologue-G          the log of every rank's prologue, first stored for line G
 //! ```
@@ -246,6 +246,12 @@ impl Store {
             input,
         })
     }
+}
+
+/// The rank and serial number in a path that [`Store::checkpoint`] gave.
+pub fn parse_checkpoint_path(path: &Path) -> Option<(Rank, u64)> {
+    let (rank, serial) = path.file_name()?.to_str()?.strip_prefix("rank-")?.split_once('.')?;
+    Some((Rank(rank.parse().ok()?), serial.parse().ok()?))
 }
 
 /// A checkpoint's first section, and the reader of its items.

@@ -38,6 +38,8 @@ pub enum Command {
     Chaos(crate::chaos::Options),
     /// Kill a process of a running job, to see it recover.
     Kill(crate::kill::Options),
+    /// Move a rank of a running job to another host, or all the ranks of a host.
+    Migrate(crate::migrate::Options),
     /// List your running jobs, or watch the ranks of one.
     Status(crate::inspect::StatusOptions),
     /// Look inside a job: its messages, its failures, and why it is stuck.
@@ -68,6 +70,11 @@ pub enum Command {
     #[command(hide = true, name = undying_launcher::native::RELAY_COMMAND)]
     Relay,
     #[command(hide = true)]
+    Agent {
+        #[arg(long)]
+        settled: bool,
+    },
+    #[command(hide = true)]
     DemoJob {
         name: Demo,
         #[arg(value_parser = values::fault)]
@@ -96,10 +103,14 @@ pub struct TransportOption {
 /// What `run` and `resume` both take.
 #[derive(Args)]
 pub struct SharedOptions {
-    /// Kill a process, as in rank:2@1.5s, daemon:0@200ms, snapshot:1@5s or rank:1@msg:500. Repeatable.
+    /// Kill a process, as in rank:2@1.5s, daemon:0@200ms, snapshot:1@5s, host:n2@3s or rank:1@msg:500. Repeatable.
     /// link:1@2s cuts a rank's connections, and rank:1@2s,pause=500ms only stops it for a while.
-    #[arg(long, value_name = "WHO@WHEN", value_parser = values::fault)]
-    kill: Vec<Fault>,
+    #[arg(long, value_name = "WHO@WHEN", value_parser = values::kill)]
+    kill: Vec<values::Kill>,
+
+    /// Count a host as lost once it has been silent for this long [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = values::host_timeout)]
+    host_timeout: Option<Duration>,
 
     /// Kill a random rank or daemon this often, on average.
     #[arg(long, value_name = "DURATION", value_parser = values::period)]
@@ -172,7 +183,9 @@ impl SharedOptions {
             },
             toolkit,
             network: self.hosts.network(),
-            faults: self.kill,
+            faults: self.kill.iter().filter_map(values::Kill::of_process).collect(),
+            host_faults: self.kill.iter().filter_map(values::Kill::of_host).collect(),
+            host_timeout: self.host_timeout,
             mtbf: self.mtbf,
             seed: self.seed,
             hang_timeout: self.hang_timeout,

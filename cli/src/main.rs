@@ -10,6 +10,7 @@ mod fortran;
 mod hosts;
 mod inspect;
 mod kill;
+mod migrate;
 mod mpiexec;
 mod prefix;
 mod run;
@@ -35,6 +36,8 @@ fn execute(command: Command) -> Result<u8, Error> {
         Command::Resume(options) => run::resume(options),
         Command::Chaos(options) => Ok(chaos::run(options)),
         Command::Kill(options) => kill::run(options),
+        Command::Migrate(options) => migrate::run(options),
+        Command::Agent { settled } => undying_launcher::serve_host(&BUNDLE, settled),
         Command::Status(options) => Ok(inspect::status(options)),
         Command::Inspect(options) => Ok(inspect::inspect(options)),
         Command::Replay(options) => Ok(inspect::replay(options, BUNDLE.install()?)),

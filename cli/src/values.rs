@@ -78,6 +78,35 @@ pub fn blow(who: &str, pause: Option<Duration>) -> Result<(Blow, u32), String> {
     Ok((blow, rank.parse().map_err(|_| format!("{rank:?} is not a rank's number"))?))
 }
 
+pub fn host_timeout(text: &str) -> Result<Duration, String> {
+    let range = Duration::from_millis(500)..=Duration::from_secs(24 * 3600);
+    let time = Some(duration(text)?).filter(|time| range.contains(time));
+    time.ok_or_else(|| "it must be between 500ms and 24h".into())
+}
+
+/// What `--kill` takes.
+#[derive(Clone)]
+pub enum Kill {
+    Process(Fault),
+    Host(String, Duration),
+}
+
+impl Kill {
+    pub fn of_process(&self) -> Option<Fault> {
+        if let Kill::Process(fault) = self { Some(*fault) } else { None }
+    }
+
+    pub fn of_host(&self) -> Option<(String, Duration)> {
+        if let Kill::Host(name, time) = self { Some((name.clone(), *time)) } else { None }
+    }
+}
+
+pub fn kill(text: &str) -> Result<Kill, String> {
+    let Some(rest) = text.strip_prefix("host:") else { return fault(text).map(Kill::Process) };
+    let (name, when) = rest.rsplit_once('@').ok_or("it should look like host:n2@3s")?;
+    Ok(Kill::Host(name.into(), duration(when)?))
+}
+
 pub fn fault(text: &str) -> Result<Fault, String> {
     let (text, pause) = match text.split_once(",pause=") {
         Some((text, time)) => (text, Some(duration(time)?)),

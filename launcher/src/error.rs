@@ -25,6 +25,8 @@ pub enum Error {
     Hosts(#[from] undying_hosts::Error),
     #[error("{0}")]
     Usage(String),
+    #[error("{0}")]
+    Host(String),
     #[error("{0} has no process just now")]
     NoVictim(String),
     #[error(transparent)]

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use undying_protocol::Rank;
 
-use crate::{Blow, Victim};
+use crate::{Blow, Error, Victim};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Moment {
     /// Since the job started.
     After(Duration),
@@ -15,7 +16,7 @@ pub enum Moment {
     Message(u64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fault {
     pub blow: Blow,
     pub rank: u32,
@@ -30,6 +31,15 @@ impl fmt::Display for Fault {
             Moment::Message(count) => write!(f, "msg:{count}")?,
         }
         if let Blow::Pause(_, time) = self.blow { write!(f, ",pause={time:?}") } else { Ok(()) }
+    }
+}
+
+/// Refuses a blow that could never land.
+pub(crate) fn check(blow: Blow, rank: u32, ranks: u32, has_links: bool) -> Result<(), Error> {
+    match blow {
+        _ if rank >= ranks => Err(Error::NoSuchRank { rank, ranks }),
+        Blow::Cut if !has_links => Err(Error::NoLinks),
+        _ => Ok(()),
     }
 }
 

@@ -21,6 +21,12 @@ const PROGRAMS_FILE: &str = "job-programs";
 const NATIVE_FILE: &str = "job-is-native";
 const PROGRAMS: sealed::Kind = sealed::Kind { tag: *b"prgs", version: 1, name: "a job's programs" };
 
+/// What one host leaves for another in `lines/`. It is gone once that has been read.
+pub const HANDOVER: sealed::Kind = sealed::Kind { tag: *b"hand", version: 1, name: "a handover" };
+/// How to reach the launcher, while a job on several hosts runs.
+pub const CONTACT_FILE: &str = "contact";
+pub const CONTACT: sealed::Kind = sealed::Kind { tag: *b"cont", version: 1, name: "a contact" };
+
 pub struct JobDir {
     pub path: PathBuf,
     pub store: Store,

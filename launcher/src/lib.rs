@@ -1,13 +1,15 @@
-//! The launcher: it starts a job, merges its output, and decides how it recovers.
-//! On one host it is the agent too, which holds the log and restarts the daemons.
+//! The launcher, which starts a job, merges its output and decides what concerns all of it, and the
+//! agent of each host, which holds the log and restarts processes. On one host they share a process.
 
 #![forbid(unsafe_code)]
 
+mod agent;
 mod error;
 mod faults;
 mod job;
 mod job_dir;
 pub mod native;
+mod messages;
 mod program;
 mod remote;
 mod spec;
@@ -17,11 +19,13 @@ mod streams;
 mod tally;
 mod time_limit;
 mod toolkit;
+mod wire;
 pub mod words;
 
+pub use agent::serve_host;
 pub use error::Error;
 pub use faults::{Fault, Moment};
-pub use job::{resume, run};
+pub use job::{Move, migrate, resume, run};
 pub use remote::strike;
 pub use spec::{JobSpec, MAX_RANKS};
 pub use streams::Labels;

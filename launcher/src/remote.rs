@@ -11,7 +11,7 @@ use undying_protocol::control::{AnswerPipe, Report};
 use undying_tether::registry;
 
 use crate::error::During;
-use crate::{Blow, Error, job, words};
+use crate::{Blow, Error, faults, words};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub fn strike(job: Option<&str>, blow: Blow, rank: u32) -> Result<String, Error> {
     let job = registry::find(job)?;
     let host = job.attach(Role::Observer)?;
-    job::check_blow(blow, rank, host.settings.ranks, host.settings.transport)?;
+    faults::check(blow, rank, host.settings.ranks, host.uses_sockets())?;
     let (rank, asking) = (Rank(rank), format!("reach job {}", job.id));
 
     let (answer, pipe) = rustix::pipe::pipe().during(&asking)?;

@@ -1,17 +1,19 @@
 //! What the user asked for.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use undying_hosts::{Layout, Network};
 use undying_protocol::launch::{Binding, Launch, Program};
 
-use crate::{Fault, Labels, OnDivergence, Toolkit, Transport};
+use crate::error::During;
+use crate::{Error, Fault, Labels, OnDivergence, Toolkit, Transport};
 
-/// The most ranks on one host.
+/// The most ranks in a job.
 pub const MAX_RANKS: u32 = 4096;
+const HOST_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub struct JobSpec {
@@ -27,6 +29,10 @@ pub struct JobSpec {
     pub transport: Transport,
     pub on_divergence: OnDivergence,
     pub faults: Vec<Fault>,
+    /// Hosts to kill, and when.
+    pub host_faults: Vec<(String, Duration)>,
+    /// How long a host may be silent before it counts as lost.
+    pub host_timeout: Option<Duration>,
     /// The mean time between random kills, and their seed.
     pub mtbf: Option<Duration>,
     pub seed: u64,
@@ -35,7 +41,7 @@ pub struct JobSpec {
     /// Where to leave a [`crate::Tally`].
     pub tally: Option<PathBuf>,
     pub job_dir: Option<PathBuf>,
-    /// Take durable images. An interval, or Slurm, turns them on as well.
+    /// Take durable images. An interval, several hosts or Slurm turns them on as well.
     pub images: bool,
     pub checkpoint_every: Option<Duration>,
     /// Keep every message in the job directory.
@@ -56,7 +62,12 @@ pub(crate) fn raise_open_files() -> Option<u64> {
 
 impl JobSpec {
     pub(crate) fn takes_images(&self) -> bool {
-        self.images || self.checkpoint_every.is_some() || std::env::var_os("SLURM_JOB_ID").is_some()
+        let is_on_cluster = !self.layout.is_local() || std::env::var_os("SLURM_JOB_ID").is_some();
+        self.images || self.checkpoint_every.is_some() || is_on_cluster
+    }
+
+    pub(crate) fn host_timeout(&self) -> Duration {
+        self.host_timeout.unwrap_or(HOST_TIMEOUT)
     }
 
     /// The commands as one list of words, for people to read.
@@ -74,4 +85,23 @@ impl JobSpec {
         }
         Launch { programs, binding: self.binding, open_files: raise_open_files() }
     }
+}
+
+pub(crate) fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+pub(crate) fn using_scratch(scratch: &Path) -> String {
+    format!("use {scratch:?} for scratch files; name a directory with --scratch")
+}
+
+/// This host's directory for scratch files.
+pub(crate) fn scratch(chosen: Option<&Path>) -> Result<PathBuf, Error> {
+    let scratch = chosen.map_or_else(std::env::temp_dir, Path::to_owned);
+    std::path::absolute(&scratch).during(using_scratch(&scratch))
+}
+
+/// The default of `--log-disk`.
+pub(crate) fn disk_share(scratch: &Path, ranks: u64) -> u64 {
+    rustix::fs::statvfs(scratch).map_or(0, |disk| disk.f_bavail * disk.f_frsize) / 2 / ranks
 }

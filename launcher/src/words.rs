@@ -59,3 +59,18 @@ pub fn quoted(path: &std::path::Path) -> String {
     let text = path.to_string_lossy();
     shlex::try_quote(&text).unwrap_or_default().into_owned()
 }
+
+/// "rank 3", or "ranks 1, 2 and 3". A long list is cut short.
+pub(crate) fn list(noun: &str, items: impl IntoIterator<Item = impl ToString>) -> String {
+    const MOST: usize = 8;
+    let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.len() > MOST + 1 {
+        let more = format!("{} more", items.split_off(MOST).len());
+        items.push(more);
+    }
+    match items.split_last() {
+        Some((only, [])) => format!("{noun} {only}"),
+        Some((last, others)) => format!("{noun}s {} and {last}", others.join(", ")),
+        None => format!("no {noun}"),
+    }
+}

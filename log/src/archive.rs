@@ -24,11 +24,20 @@ pub struct Run {
 pub fn store(
     file: &mut sealed::Writer,
     host: &Arc<Host>,
-    mut run: Run,
+    run: Run,
     limit: Position,
+    wanted: impl FnMut(Record) -> bool,
+) -> io::Result<Position> {
+    store_from(file, Reader::new(host.clone(), run.owner, run.stream).up_to(limit), run, wanted)
+}
+
+/// Like [`store`], from any copy of the stream.
+pub fn store_from(
+    file: &mut sealed::Writer,
+    mut reader: Reader,
+    mut run: Run,
     mut wanted: impl FnMut(Record) -> bool,
 ) -> io::Result<Position> {
-    let mut reader = Reader::new(host.clone(), run.owner, run.stream).up_to(limit);
     let mut bytes = Vec::new();
     // A reader starts here, even if the first record is in the next segment or there is none.
     write(file, run, &[])?;
@@ -78,6 +87,14 @@ pub fn gather(
 pub fn write(file: &mut sealed::Writer, run: Run, bytes: &[u8]) -> io::Result<()> {
     file.value(&Some(run))?;
     file.section(bytes)
+}
+
+/// Adds the runs of the archive that comes next in `from` to the one that `to` is getting.
+pub fn copy_runs(from: &mut sealed::Reader, to: &mut sealed::Writer) -> io::Result<()> {
+    while let Some(run) = from.value().map_err(io::Error::other)? {
+        write(to, run, &from.section().map_err(io::Error::other)?)?;
+    }
+    Ok(())
 }
 
 /// Whether a record only fills the place of others, in a log that was loaded with gaps.

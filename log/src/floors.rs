@@ -123,6 +123,9 @@ impl Ledger for Host {
     }
 
     fn durable(&self, rank: Rank, stream: StreamId) -> Position {
+        if !self.holds_log_of(rank) {
+            return Position::END;
+        }
         Position(!self.durable_word(rank, stream).load(SeqCst)).min(self.unrecorded(rank, stream))
     }
 

@@ -27,6 +27,12 @@ pub fn lease_clock() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
 }
 
+fn wait_until(is_open: impl Fn() -> bool) {
+    while !is_open() {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
 impl Gates {
     pub fn extend_lease(&self, until: Duration) {
         self.lease_ns.fetch_max(until.as_nanos() as u64, SeqCst);
@@ -39,9 +45,12 @@ impl Gates {
 
     /// Returns when a file may be changed. A host that has been replaced is stopped first.
     pub fn await_right_to_write(&self) {
-        while self.cutting.load(SeqCst) || !self.holds_lease() {
-            std::thread::sleep(Duration::from_micros(200));
-        }
+        wait_until(|| !self.cutting.load(SeqCst) && self.holds_lease());
+    }
+
+    /// The same for the agent, which is the one to end a cut.
+    pub fn await_lease(&self) {
+        wait_until(|| self.holds_lease());
     }
 }
 

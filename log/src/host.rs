@@ -256,6 +256,12 @@ impl Host {
         self.advise(self.layout.common().start..self.layout.total(), Advice::LinuxRemove)
     }
 
+    /// Frees the memory of a rank that has left. What its peers here know of it stays.
+    pub fn erase_streams_of(&self, rank: Rank) -> io::Result<()> {
+        let erase = |id| self.advise(self.volume(rank, id).range(), Advice::LinuxRemove);
+        crate::VolumeId::ALL.into_iter().try_for_each(erase)
+    }
+
     /// Forgets the streams and boards of a rank that has no process here.
     pub fn erase_rank(&self, rank: Rank) -> io::Result<()> {
         self.advise(self.rank_part(rank).start..self.daemon_part(rank).end, Advice::LinuxRemove)

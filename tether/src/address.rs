@@ -24,7 +24,8 @@ pub struct Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.agent, self.memory, self.rank)
+        // Of one length on every host, or the stack of a rank that moves would move too.
+        write!(f, "{:07}:{:07}:{}", self.agent, self.memory, self.rank)
     }
 }
 

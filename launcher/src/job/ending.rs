@@ -2,21 +2,21 @@
 //! log stays, and no wrapper goes on to its later commands.
 
 use std::io;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use undying_log::Seat;
-use undying_os::process;
 use undying_protocol::Rank;
-use undying_record::format::Event;
+use undying_record::Chronicle;
+use undying_record::format::Event as Note;
 
-use super::{Job, Phase};
-use crate::Error;
+use super::Job;
+use crate::error::During;
+use crate::messages::{Down, Phase, Stopped};
 use crate::words::{self, say};
+use crate::{Error, Tally};
 
 /// The exit code of a job whose output changed when it was restarted.
 const OUTPUT_CHANGED: u8 = 75;
-pub(super) const BROKEN_PIPE: u8 = 128 + 13;
+const BROKEN_PIPE: u8 = 128 + 13;
 /// How long a failed rank's wrapper gets for its later commands.
 const WRAPPER_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -29,107 +29,105 @@ pub(super) struct Ending {
 }
 
 impl Job {
-    /// Ends the job with `code`. The wrapper of a `culprit` gets to see that code first.
-    pub(super) fn fail(&mut self, culprit: Option<Rank>, code: u8, reason: String) {
-        if self.ending.is_some() {
-            return;
+    pub(super) fn fail(
+        &mut self,
+        culprit: Option<Rank>,
+        awaited: Option<Rank>,
+        code: u8,
+        reason: String,
+    ) {
+        if self.ending.is_none() {
+            say(&reason);
+            self.note(Note::Stopped { culprit, reason });
+            awaited.into_iter().for_each(|_| self.hosts.tell_all(Down::Halt));
+            self.ending =
+                Some(Ending { code, awaited, deadline: Instant::now() + WRAPPER_PATIENCE });
         }
-        say(&reason);
-        self.note(Event::Stopped { culprit, reason });
-        let awaited = culprit.filter(|&rank| self.life(rank).wrapper.is_some());
-        if let Some(culprit) = awaited {
-            self.host.ranks().filter_map(|rank| self.current_process(rank)).for_each(process::kill);
-            self.release(culprit, code);
-        }
-        self.ending = Some(Ending { code, awaited, deadline: Instant::now() + WRAPPER_PATIENCE });
     }
 
-    fn release(&mut self, rank: Rank, code: u8) {
-        self.host.board(rank).set_seat(Seat::Finished);
-        let orders = self.host.orders(rank);
-        orders.exit_code.store(code.into(), SeqCst);
-        orders.released.store(true, SeqCst);
-        self.host.signals(rank).orders.ring_regardless();
+    pub(super) fn failed_late(&mut self, rank: Rank, code: u8, reason: String) {
+        if self.ending.is_none() && self.late_failure.is_none() {
+            say(&reason);
+            self.note(Note::Stopped { culprit: Some(rank), reason });
+            self.late_failure = Some(code);
+        }
     }
 
-    pub(super) fn program_exited(&mut self, rank: Rank, code: u8) {
-        let life = self.life(rank);
-        match (life.finalized, life.joined_at.is_some(), code) {
-            (true, ..) | (false, false, 0) => life.phase = Phase::Through(code),
-            (false, true, 0) => {
-                return self.fail(
-                    Some(rank),
-                    1,
-                    format!("rank {rank} exited without calling MPI_Finalize"),
-                );
-            }
-            _ => {
-                return self.fail(Some(rank), code, format!("rank {rank} exited with code {code}"));
-            }
+    pub(super) fn stop_for(&mut self, signal: i32) -> u8 {
+        let reason = format!("stopped by {}", words::signal_name(signal));
+        self.fail(None, None, 128 + signal as u8, reason);
+        128 + signal as u8
+    }
+
+    pub(super) fn phase_has_changed(&mut self, rank: Rank, before: Phase) {
+        if before == Phase::Running && matches!(self.member(rank).standing.phase, Phase::Through(_))
+        {
+            self.check_replayed_output(rank);
         }
-        self.discard_snapshot(rank);
-        self.check_replayed_output(rank);
         self.check_that_all_take_part();
         if self.must_restart.is_none()
-            && self.members.iter().all(|member| member.life.phase != Phase::Running)
+            && self.ending.is_none()
+            && self.members.iter().all(|member| member.standing.phase != Phase::Running)
+            && !std::mem::replace(&mut self.is_released, true)
         {
-            self.commit();
+            self.hosts.tell_all(Down::Release);
         }
     }
 
     /// A command that never uses MPI is fine, unless other ranks will wait for it.
-    pub(super) fn check_that_all_take_part(&mut self) {
-        let lives = || self.members.iter().map(|member| &member.life);
-        let absent =
-            lives().position(|life| life.phase != Phase::Running && life.joined_at.is_none());
-        if let Some(rank) = absent.filter(|_| lives().any(|life| life.joined_at.is_some())) {
-            self.fail(
-                None,
-                1,
-                format!("rank {rank} exited without calling MPI_Init or MPI_Finalize"),
-            );
+    fn check_that_all_take_part(&mut self) {
+        let all = || self.members.iter().map(|member| member.standing);
+        let absent = all().position(|it| it.phase != Phase::Running && it.joined.is_none());
+        if let Some(rank) = absent.filter(|_| all().any(|it| it.joined.is_some())) {
+            let reason = format!("rank {rank} exited without calling MPI_Init or MPI_Finalize");
+            self.fail(None, None, 1, reason);
         }
     }
 
-    fn commit(&mut self) {
-        for rank in self.host.ranks() {
-            let Phase::Through(code) = self.life(rank).phase else { continue };
-            self.release(rank, code);
-            if self.life(rank).wrapper.as_ref().is_none_or(|wrapper| wrapper.root.is_none()) {
-                self.finish(rank, &format!("rank {rank}"), code);
-            }
-        }
-    }
-
-    /// The last process that speaks for a rank has ended.
-    pub(super) fn finish(&mut self, rank: Rank, who: &str, code: u8) {
-        self.life(rank).phase = Phase::Done;
-        if code != 0 && self.ending.is_none() && self.late_failure.is_none() {
-            let reason = format!("{who} exited with code {code}");
-            say(&reason);
-            self.note(Event::Stopped { culprit: Some(rank), reason });
-            self.late_failure = Some(code);
-        }
+    fn is_done(&self, rank: Rank) -> bool {
+        self.members[rank.index()].standing.phase == Phase::Done
     }
 
     /// The job's exit code, once there is nothing more to wait for.
     pub(super) fn exit_code(&self) -> Option<u8> {
         let Some(ending) = &self.ending else {
-            let all_done = self.members.iter().all(|member| member.life.phase == Phase::Done);
-            return all_done.then(|| self.late_failure.unwrap_or(0));
+            return self
+                .ranks()
+                .all(|rank| self.is_done(rank))
+                .then(|| self.late_failure.unwrap_or(0));
         };
-        let wrapper =
-            ending.awaited.and_then(|rank| self.members[rank.index()].life.wrapper.as_ref()?.root);
-        (wrapper.is_none() || Instant::now() >= ending.deadline).then_some(ending.code)
+        let is_over = ending.awaited.is_none_or(|rank| self.is_done(rank));
+        (is_over || Instant::now() >= ending.deadline).then_some(ending.code)
+    }
+
+    pub(super) fn conclude(mut self, outcome: Result<u8, Error>) -> Result<u8, Error> {
+        let stopped = self.stop_ranks();
+        let outcome = outcome.and_then(|code| self.flush_output(code == 0).map(|()| code));
+        self.close_job_dir(matches!(outcome, Ok(0)));
+        let chronicle = self.dismiss_agents();
+        let outcome = match outcome {
+            Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::BrokenPipe => {
+                // Whoever closed the pipe had seen enough.
+                self.job_dir.keep = self.record || !self.lines.committed.is_empty();
+                Ok(BROKEN_PIPE)
+            }
+            Ok(code) => (self.account_for_faults(code, &stopped))
+                .map(|()| if code == 0 && self.output_changed { OUTPUT_CHANGED } else { code }),
+            Err(error) => Err(error),
+        };
+        chronicle.into_iter().for_each(|chronicle| self.close_record(chronicle, &outcome));
+        outcome
     }
 
     /// A job that did not succeed keeps its directory, and can go on from its last line.
     fn close_job_dir(&mut self, succeeded: bool) {
         self.job_dir.keep = !succeeded;
+        self.await_commit();
         if succeeded {
-            return self.end_commit(true);
+            return;
         }
-        self.settle_lines();
+        self.advance_lines();
+        self.await_commit();
         if !self.job_dir.store.committed().is_empty() {
             say(format!(
                 "to go on from the last checkpoints: undying resume {}",
@@ -138,18 +136,46 @@ impl Job {
         }
     }
 
-    pub(super) fn conclude(&mut self, outcome: Result<u8, Error>) -> Result<u8, Error> {
-        let outcome = outcome.and_then(|code| self.flush_output(code == 0).map(|()| code));
-        self.close_job_dir(matches!(outcome, Ok(0)));
-        let code = match outcome {
-            Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::BrokenPipe => {
-                // Whoever closed the pipe had seen enough.
-                self.job_dir.keep = self.host.settings.record || !self.lines.committed.is_empty();
-                return Ok(BROKEN_PIPE);
-            }
-            other => other?,
+    fn account_for_faults(&self, code: u8, hosts: &[Stopped]) -> Result<(), Error> {
+        let of_hosts = (self.host_faults.iter())
+            .map(|&(host, time)| format!("host:{}@{time:?}", self.hosts[host].name));
+        for fault in
+            self.faults.iter().map(|it| it.to_string()).chain(of_hosts).filter(|_| code == 0)
+        {
+            say(format!("--kill {fault} did not happen: the job ended first"));
+        }
+        let Some(path) = &self.tally else { return Ok(()) };
+        let mut sends = vec![0; self.members.len()];
+        hosts.iter().flat_map(|host| &host.sends).for_each(|&(rank, it)| sends[rank.index()] = it);
+        let tally = Tally {
+            sends,
+            had_snapshots: hosts.iter().all(|host| host.had_snapshots),
+            completed: self.ranks().all(|rank| self.is_done(rank)),
+            landed: hosts.iter().map(|host| host.landed).sum(),
+            job_restarts: self.restarts,
         };
-        self.account_for_faults(code)?;
-        Ok(if code == 0 && self.output_changed { OUTPUT_CHANGED } else { code })
+        tally.write(path).during(format!("write {path:?}"))
+    }
+
+    /// Keeps the record of a job that did not succeed or was to be recorded, and removes any other.
+    fn close_record(&mut self, chronicle: Chronicle, outcome: &Result<u8, Error>) {
+        let code = outcome.as_ref().map_or_else(Error::exit_code, |&code| code);
+        if code == 0 && !self.record {
+            return;
+        }
+        if let Err(error) = outcome {
+            chronicle.add(Note::Stopped { culprit: None, reason: error.to_string() });
+        }
+        self.job_dir.keep_originals = true;
+        let is_stuck = chronicle.finish(code, |offset, size| self.input.history(offset, size));
+        if code != BROKEN_PIPE {
+            let (path, view) = (&self.job_dir.path, if is_stuck { "stuck" } else { "summary" });
+            let here = std::env::current_dir().unwrap_or_default();
+            let short = path.strip_prefix(here).ok().filter(|rest| {
+                rest.as_os_str().as_encoded_bytes().first().is_some_and(|&first| first != b'-')
+            });
+            let path = words::quoted(short.unwrap_or(path));
+            say(format!("to look inside the job: undying inspect {path} {view}"));
+        }
     }
 }

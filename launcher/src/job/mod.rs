@@ -1,241 +1,276 @@
-//! A running job, as one event loop. Its parts are the files beside this one.
+//! A running job, as its launcher sees it: everything that concerns more than one host's ranks.
+//! It is one event loop, which hears from the agents. Its parts are the files beside this one.
 
 mod commit;
-mod daemons;
-mod deaths;
 mod ending;
+mod hosts;
 mod images;
-mod injection;
+mod keeper;
 mod lines;
-mod record;
-mod recovery;
-mod reports;
+mod loss;
+mod migration;
+mod moves;
 mod restart;
 mod resume;
 mod setup;
+mod signals;
 mod stdio;
-mod watchdog;
+mod switchboard;
 
-use std::collections::{HashSet, VecDeque};
-use std::fs::File;
+use std::collections::HashSet;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Instant;
+use std::sync::mpsc::{Receiver, SyncSender};
+use std::time::{Duration, Instant};
 
-use mio::{Events, Poll, Token, Waker};
-use undying_log::Host;
-use undying_os::process;
-use undying_protocol::control::{Marks, Signed};
-use undying_protocol::ladder::Deaths;
-use undying_protocol::{Incarnation, Rank};
-use undying_record::format::Event;
-use undying_tether::Reports;
+use undying_checkpoint::store::{Line, Streams};
+use undying_protocol::Rank;
+use undying_protocol::file_book::FileBook;
+use undying_record::format::Event as Note;
 
-use self::daemons::Daemon;
 use self::ending::Ending;
-use self::images::{Images, Imaging};
-use self::injection::Injector;
-pub(crate) use self::injection::check as check_blow;
-use self::lines::{Lines, Taken};
+use self::hosts::{Host, Hosts};
+use self::images::Images;
+use self::keeper::Keeper;
+use self::lines::{Lines, Offer};
+use self::migration::Migration;
+pub use self::migration::{Move, migrate};
 pub use self::resume::resume;
-use self::watchdog::Watchdog;
-use crate::error::During;
+use self::signals::Stop;
 use crate::job_dir::JobDir;
+use crate::messages::{Down, Listener, Standing, Up};
 use crate::streams::{Input, Output};
-use crate::{Error, JobSpec, words};
+use crate::words::say;
+use crate::{Error, Fault, JobSpec, OnDivergence};
 
-/// Wakes the loop, which then looks at reports, children, signals and input alike.
-const LOOK: Token = Token(0);
-
-/// The token of a rank's two output pipes.
-fn output_token(rank: Rank) -> Token {
-    Token(1 + rank.index())
-}
-
-/// Runs a job to its end, and returns its exit code. A process runs one job at a time: it adopts
-/// every orphan below it, and kills them all at the end.
+/// Runs a job to its end, and returns its exit code. A process runs one job at a time.
 pub fn run(spec: JobSpec) -> Result<u8, Error> {
-    let mut job = Job::new(spec, None)?;
-    let outcome = job.start_all().and_then(|()| job.serve());
-    finish(job, outcome)
+    let mut job = Job::new(spec, None, false)?;
+    job.start_all(None);
+    let outcome = job.serve();
+    job.conclude(outcome)
 }
 
-fn finish(mut job: Job, outcome: Result<u8, Error>) -> Result<u8, Error> {
-    process::kill_descendants();
-    let outcome = job.conclude(outcome);
-    job.close_record(&outcome);
-    outcome
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Phase {
-    #[default]
-    Running,
-    /// The program has ended with this code. Its wrapper waits for the other ranks.
-    Through(u8),
-    Done,
-}
-
-struct Snapshot {
-    pid: i32,
-    marks: Marks,
-    taken: Instant,
-}
-
-/// A wrapper, and the stub that it waits for.
-struct Wrapper {
-    /// The process that the daemon started, until it ends.
-    root: Option<i32>,
-    stub: i32,
-    /// Wakes the loop when the stub dies, since the wrapper reaps it unseen.
-    _watch: Option<OwnedFd>,
-}
-
-/// What is known of a rank in this run of the job.
-#[derive(Default)]
-struct Life {
-    phase: Phase,
-    wrapper: Option<Wrapper>,
-    /// It had a wrapper, and the one that replaces it has not started the program yet.
-    lacks_stub: bool,
-    snapshot: Option<Snapshot>,
-    checkpoint: Option<Arc<Taken>>,
-    imaging: Option<Imaging>,
-    /// That checkpoint is in no line yet.
-    awaits_line: bool,
-    /// The current incarnation is on its way to that checkpoint, by its prologue or its image.
-    jumping: bool,
-    /// Even with the whole log, a replay from `main` would not come out the same.
-    start_is_unsound: bool,
-    /// Where its streams stood at `MPI_Init`, once any incarnation has got there.
-    joined_at: Option<Marks>,
-    /// The current incarnation started from `main`, and is not back at `MPI_Init` yet.
-    rejoining: bool,
-    finalized: bool,
-    /// When the death that it is recovering from was seen.
-    failed_at: Option<Instant>,
+enum Event {
+    From(usize, Up),
+    /// The agent of this host has stopped answering.
+    Silent(usize),
+    /// So ended the command that started an agent, and this is what it said.
+    CommandEnded(usize, ExitStatus, String),
+    LineWritten(io::Result<Line>),
+    /// From `undying migrate`, which waits for the answer.
+    Request(Move, TcpStream),
+    /// A signal or more input has come.
+    Look,
 }
 
 struct Member {
-    incarnation: Incarnation,
-    life: Life,
-    deaths: Deaths,
-    daemon: Daemon,
+    host: usize,
+    standing: Standing,
+    listener: Option<Listener>,
     stdout: Output,
     stderr: Output,
-    /// The last process that `--kill` hit, so that two faults do not hit the same one.
-    last_victim: i32,
+    /// Where its streams stood when it last began a checkpoint.
+    remembered: Streams,
+    checkpoint: Option<Arc<Offer>>,
+    /// That checkpoint is in no line yet.
+    awaits_line: bool,
+    image_requests: u64,
+    /// No line up to this number can be replayed to where the rank now is.
+    unreplayable_after: Option<u64>,
 }
 
 struct Job {
-    host: Arc<Host>,
+    hosts: Hosts,
     members: Vec<Member>,
-    poll: Poll,
-    waker: Arc<Waker>,
-    reports: Reports,
-    /// Reports that were read but not handled yet.
-    backlog: VecDeque<Signed>,
+    events: Receiver<Event>,
+    post: SyncSender<Event>,
     input: Input,
-    injector: Injector,
-    watchdog: Watchdog,
-    /// Lists the job among the user's running ones.
-    _registration: File,
-    programs: Vec<crate::Program>,
-    /// The encoded command, which each daemon reads.
-    launch: File,
-    memory: OwnedFd,
-    spill: File,
-    _lifeline: OwnedFd,
-    chronicle: Option<undying_record::Chronicle>,
     job_dir: JobDir,
     lines: Lines,
     images: Images,
+    keeper: Keeper,
+    file_book: FileBook,
+    migration: Option<Migration>,
+    /// Ranks are on their way to another host, so no line may be cut.
+    is_moving: bool,
+    /// The faults that have not landed yet.
+    faults: Vec<Fault>,
+    host_faults: Vec<(usize, Duration)>,
+    tally: Option<PathBuf>,
+    record: bool,
+    on_divergence: OnDivergence,
     /// The line that this run of the job began at, and whether `undying resume` began it.
     began_at: Option<u64>,
     resumed: bool,
     /// A rank's prologue differed from its log, which no other line would mend.
     prologue_diverged: bool,
-    stop: Arc<setup::Stop>,
+    stop: Arc<Stop>,
     started: Instant,
     notices: HashSet<String>,
-    out_of_memory_kills: u64,
     restarts: u32,
     /// Why the whole job must start again, once the current event is dealt with.
     must_restart: Option<String>,
-    file_book: undying_protocol::file_book::FileBook,
     /// After a restart, the job's output differs from what it had released.
     output_changed: bool,
+    /// Why its output or input cannot be passed on.
+    stream_error: Option<Error>,
     /// When to show a prompt that lacks its newline.
     prompt_due: Option<Instant>,
+    /// Every rank is through, and wrappers have been told to go on.
+    is_released: bool,
     /// The first non-zero exit code of a rank that had finalized.
     late_failure: Option<u8>,
     ending: Option<Ending>,
 }
 
 impl Job {
+    fn ranks(&self) -> impl Iterator<Item = Rank> + Clone + use<> {
+        Rank::all(self.members.len() as u32)
+    }
+
+    fn ranks_on(&self, host: usize) -> impl Iterator<Item = Rank> + Clone {
+        self.ranks().filter(move |rank| self.members[rank.index()].host == host)
+    }
+
     fn member(&mut self, rank: Rank) -> &mut Member {
         &mut self.members[rank.index()]
     }
 
-    fn life(&mut self, rank: Rank) -> &mut Life {
-        &mut self.member(rank).life
+    fn tell_host_of(&self, rank: Rank, order: Down) {
+        self.hosts[self.members[rank.index()].host].tell(order);
+    }
+
+    fn note(&self, note: Note) {
+        self.hosts.tell_all(Down::Note(note));
+    }
+
+    fn notice(&mut self, text: String) {
+        if self.notices.insert(text.clone()) {
+            say(&text);
+            self.note(Note::Notice(text));
+        }
     }
 
     fn serve(&mut self) -> Result<u8, Error> {
-        let mut events = Events::with_capacity(256);
         loop {
+            if let Some(error) = self.stream_error.take() {
+                return Err(error);
+            }
             if let Some(code) = self.exit_code() {
                 return Ok(code);
-            }
-            let timeout =
-                self.next_deadline().map(|due| due.saturating_duration_since(Instant::now()));
-            match self.poll.poll(&mut events, timeout) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                other => other.during("wait for events")?,
             }
             if let signal @ 1.. = self.stop.signal.load(SeqCst)
                 && !self.awaits_last_line(signal)
             {
-                let reason = format!("stopped by {}", words::signal_name(signal));
-                words::say(&reason);
-                self.note(Event::Stopped { culprit: None, reason });
-                return Ok(128 + signal as u8);
+                return Ok(self.stop_for(signal));
             }
-            for event in events.iter().filter(|event| event.token() != LOOK) {
-                self.forward_output(Rank(event.token().0 as u32 - 1))?;
-            }
-            if events.iter().any(|event| event.token() == LOOK) {
-                self.look()?;
-            }
+            self.hear(self.next_deadline());
+            self.strike_hosts_if_due();
+            self.replace_lost_hosts();
+            self.migrate_if_ready();
             self.restart_job_if_needed()?;
-            self.inject_due_faults();
-            self.watch_for_stops();
+            self.advance_lines();
             self.ask_for_images_if_due();
-            self.show_prompt_if_due()?;
+            self.show_prompt_if_due();
         }
     }
 
-    fn look(&mut self) -> Result<(), Error> {
-        self.input.feed().during("pass on standard input")?;
-        self.handle_reports()?;
-        self.reap_children()?;
-        self.advance_lines();
-        self.check_stubs()
+    fn next_deadline(&self) -> Option<Instant> {
+        let faults =
+            self.host_faults.iter().filter_map(|&(_, time)| self.started.checked_add(time));
+        let ending = self.ending.as_ref().map(|ending| ending.deadline);
+        [self.prompt_due, self.images.next_look(), ending].into_iter().flatten().chain(faults).min()
     }
 
-    fn next_deadline(&self) -> Option<Instant> {
-        let fault = self.injector.next_deadline(self.started);
-        [
-            fault,
-            Some(self.watchdog.next_round),
-            self.prompt_due,
-            self.images.next_look(),
-            self.ending.as_ref().map(|ending| ending.deadline),
-        ]
-        .into_iter()
-        .flatten()
-        .min()
+    /// Deals with the next event, if it comes in time. What takes several steps is only noted here,
+    /// so that those steps can go on hearing while they wait.
+    fn hear(&mut self, deadline: Option<Instant>) {
+        let event = match deadline {
+            Some(due) => {
+                self.events.recv_timeout(due.saturating_duration_since(Instant::now())).ok()
+            }
+            None => self.events.recv().ok(),
+        };
+        match event {
+            Some(Event::From(host, message)) => self.hear_from(host, message),
+            Some(Event::Silent(host)) => self.host_fell_silent(host),
+            Some(Event::CommandEnded(host, status, said)) => self.hosts.ended(host, status, &said),
+            Some(Event::LineWritten(outcome)) => self.end_commit(outcome),
+            Some(Event::Request(request, asker)) => self.take_request(request, asker),
+            Some(Event::Look) => self.answer_for_input(),
+            None => {}
+        }
+    }
+
+    fn hear_from(&mut self, host: usize, message: Up) {
+        match message {
+            Up::Ready(addresses) => self.hosts.is_ready(host, addresses),
+            Up::Daemons(daemons) => self.spread_listeners(host, daemons),
+            Up::Say(text) => say(text),
+            Up::Notice(text) => self.notice(text),
+            Up::Stream(rank, step) => self.take_stream_step(rank, step),
+            Up::WantInput { offset } => {
+                self.input.want(offset);
+                self.answer_for_input();
+            }
+            Up::Determinants(pieces) => {
+                self.keeper.keep(&pieces);
+                self.hosts[host].tell(Down::Kept);
+            }
+            Up::Ask { rank, incarnation, about_files } => {
+                let answer = about_files.map(|question| self.file_book.answer(rank, question));
+                if let Some(incarnation) = incarnation {
+                    let marks = answer.unwrap_or_default();
+                    self.hosts[host].tell(Down::Answer { rank, incarnation, marks });
+                }
+            }
+            Up::Standing(rank, standing) => self.take_standing(rank, standing),
+            Up::Unreplayable(rank) => self.mark_unreplayable(rank),
+            Up::Checkpointed { rank, serial, place, image } => {
+                image.into_iter().for_each(|cost| self.images.written(cost));
+                self.checkpointed(rank, serial, place, image.is_some());
+            }
+            Up::Withdrawn(rank) => self.member(rank).awaits_line = false,
+            Up::ImageDeclined(rank) => self.image_declined(rank),
+            Up::LogHeld(pressure) => self.hosts[host].pressure = Some(pressure),
+            Up::HasCut => self.host_has_cut(host),
+            Up::Part(part) => self.take_part(host, part),
+            Up::Landed(fault) => {
+                let index = self.faults.iter().position(|&planned| planned == fault);
+                index.map(|index| self.faults.remove(index));
+            }
+            Up::FailedLate { rank, code, reason } => self.failed_late(rank, code, reason),
+            Up::Failed { culprit, awaited, code, reason } => {
+                self.fail(culprit, awaited, code, reason)
+            }
+            Up::MustRestart { reason, in_prologue } => {
+                self.prologue_diverged |= in_prologue;
+                self.must_restart.get_or_insert(reason);
+            }
+            Up::Terminated => self.agent_was_terminated(host),
+            Up::Reply(reply) => self.hosts[host].reply = Some(reply),
+        }
+    }
+
+    fn take_standing(&mut self, rank: Rank, standing: Standing) {
+        let before = std::mem::replace(&mut self.member(rank).standing, standing);
+        if standing.imaging != before.imaging {
+            self.image_has_moved_on(rank);
+        }
+        if (standing.phase, standing.joined.is_some()) != (before.phase, before.joined.is_some()) {
+            self.phase_has_changed(rank, before.phase);
+        }
+    }
+
+    fn spread_listeners(&mut self, host: usize, daemons: Vec<Listener>) {
+        daemons.iter().for_each(|&daemon| self.member(daemon.rank).listener = Some(daemon));
+        let order = Down::Daemons { addresses: self.hosts[host].addresses.clone(), daemons };
+        let others = self.hosts.live().filter(|&other| other != host);
+        others.for_each(|other| Host::tell(&self.hosts[other], order.clone()));
     }
 }

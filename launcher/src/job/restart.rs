@@ -1,35 +1,38 @@
 //! Rung 4: every rank goes back to the last committed line, or to `main`, and the files go with them.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
-use undying_checkpoint::store::{PROLOGUE, Verified};
-use undying_log::sealed;
-use undying_log::{Loader, archive};
-use undying_os::{fail_point, process};
-use undying_protocol::control::Marks;
+use undying_checkpoint::store::Verified;
+use undying_os::fail_point;
 use undying_protocol::ladder::{self, JOB_RESTARTS, Rung, Situation};
-use undying_protocol::ledger::Ledger;
 
-use super::lines::Taken;
-use super::{Job, Life};
+use super::Job;
+use super::lines::{Offer, Offers};
 use crate::Error;
-use crate::error::During;
-use crate::words::say;
+use crate::messages::{Cause, Down, Joined, Reply, Standing, Stopped};
+use crate::words::{self, say};
 
 impl Job {
+    /// Returns once no process of the job is left, on any host.
+    pub(super) fn stop_ranks(&mut self) -> Vec<Stopped> {
+        let replies = self.ask(self.hosts.live().map(|host| (host, Down::Stop)).collect());
+        let stopped = |reply| if let Some(Reply::Stopped(it)) = reply { Some(it) } else { None };
+        replies.into_iter().filter_map(stopped).collect()
+    }
+
     pub(super) fn restart_job_if_needed(&mut self) -> Result<(), Error> {
         let Some(reason) = self.must_restart.clone().filter(|_| self.ending.is_none()) else {
             return Ok(());
         };
-        process::kill_descendants();
-        self.read_reports()?;
-        self.backlog.clear();
-        self.end_commit(true);
-        let line = match self.line_to_restart_from() {
+        let was_catching_up = self.stop_ranks().iter().any(|host| host.was_catching_up);
+        self.await_commit();
+        if self.ending.is_some() {
+            return Ok(());
+        }
+        let line = match self.line_to_restart_from(was_catching_up) {
             Ok(line) => line,
             Err(obstacle) => {
-                self.fail(None, 1, format!("{reason}; {obstacle}"));
+                self.fail(None, None, 1, format!("{reason}; {obstacle}"));
                 return Ok(());
             }
         };
@@ -39,10 +42,9 @@ impl Job {
             "{reason}; restarting the whole job from {point} ({} of {JOB_RESTARTS})",
             self.restarts
         ));
-        self.record(|chronicle| chronicle.restarting(reason));
-        match self.go_back(line) {
+        match self.go_back(line, Some(reason)) {
             Err(Error::Rollback(error)) => {
-                self.fail(None, 1, format!("the job cannot be restarted, because {error}"))
+                self.fail(None, None, 1, format!("the job cannot be restarted, because {error}"))
             }
             other => other?,
         }
@@ -50,18 +52,23 @@ impl Job {
     }
 
     /// `None` is the start of the job.
-    fn line_to_restart_from(&mut self) -> Result<Option<Verified>, String> {
+    fn line_to_restart_from(&mut self, was_catching_up: bool) -> Result<Option<Verified>, String> {
         if ladder::first_sound_rung(Situation { job_restarts: self.restarts, ..Default::default() })
             == Rung::None
         {
             return Err(format!("the job has been restarted {JOB_RESTARTS} times, and stops"));
         }
-        let boards = || self.host.ranks().map(|rank| self.host.board(rank));
+        if self.is_released {
+            return Err("its wrappers have gone on to their later commands, so it stops".into());
+        }
+        if self.hosts.live().next().is_none() {
+            return Err("no host is left".into());
+        }
         if self.resumed && self.prologue_diverged {
             return Err("the program's set-up does not do what it did before; has one of its inputs changed?".into());
         }
         // A line that the ranks could not catch up with would fail the same way again.
-        let failed = self.began_at.filter(|_| boards().any(|board| board.from_line.load(SeqCst)));
+        let failed = self.began_at.filter(|_| was_catching_up && self.orphans().is_empty());
         let candidates = self.lines.committed.iter().rev().map(|&(generation, _)| generation);
         for generation in candidates.filter(|&generation| Some(generation) != failed) {
             match self.job_dir.store.verify(generation, &self.job_dir.manifest) {
@@ -79,7 +86,11 @@ impl Job {
     }
 
     /// Starts every rank at `line`, or at `main`. No process of the job is running.
-    pub(super) fn go_back(&mut self, line: Option<Verified>) -> Result<(), Error> {
+    pub(super) fn go_back(
+        &mut self,
+        line: Option<Verified>,
+        reason: Option<String>,
+    ) -> Result<(), Error> {
         let generation = line.as_ref().map_or(0, |line| line.generation);
         let rollback = undying_undo::roll_back(&self.job_dir.path, generation)?;
         // Later lines rest on files that have just changed.
@@ -99,53 +110,47 @@ impl Job {
         if rollback.had_children {
             self.notice("processes that the ranks had started will run again".into());
         }
-        self.host.erase().and_then(|()| self.spill.set_len(0)).during("empty the log")?;
-        self.lines.committed.iter().for_each(|&(kept, _)| self.host.begin_generation(kept));
         self.file_book.restart();
-        (self.must_restart, self.late_failure) = (None, None);
+        (self.must_restart, self.late_failure, self.prologue_diverged) = (None, None, false);
         self.began_at = line.as_ref().map(|line| line.generation);
         self.lines.prologue = line.as_ref().map(|verified| verified.line.prologue);
-        self.members.iter_mut().for_each(|member| member.life = Life::default());
-        match line {
-            Some(line) => self.load(line)?,
-            None => self.host.ranks().try_for_each(|rank| self.rerun_streams(rank))?,
-        }
-        self.sweep_store();
-        self.start_all()
+        self.set_base(line);
+        self.sweep_store(true);
+        self.start_all(reason);
+        Ok(())
     }
 
-    /// Makes the log look as if every rank had just died, with its checkpoint as its recovery point.
-    fn load(
-        &mut self,
-        Verified { generation, line, checkpoints, .. }: Verified,
-    ) -> Result<(), Error> {
-        let (store, ranks) = (&self.job_dir.store, self.host.settings.ranks);
-        let mut loader = Loader::new(self.host.clone(), self.host.ranks());
-        let mut read = || {
-            let prologue = sealed::Reader::open(&store.prologue(line.prologue), PROLOGUE)?;
-            let mut files = [prologue, store.open_line(generation)?.2];
-            files.iter_mut().try_for_each(|file| {
-                archive::read(file, ranks, |run, records| loader.load(run, records))
-            })
-        };
-        read().map_err(|error| Error::Resume(error.to_string()))?;
-
-        for ((rank, member), checkpoint) in self.host.ranks().zip(line.members).zip(checkpoints) {
-            let board = self.host.board(rank);
-            board.journal_key.store(member.journal_key, SeqCst);
-            board.claimed.store(true, SeqCst);
-            board.from_line.store(true, SeqCst);
-            self.host.publish_prologue(rank, &member.prologue_ends);
-            self.host.hold_for(rank, &checkpoint.recovery_point());
-            let life = self.life(rank);
-            life.joined_at = Some(Marks::default());
-            life.checkpoint = Some(Arc::new(Taken {
-                serial: member.serial,
-                checkpoint,
-                streams: member.streams,
-            }));
-            self.prepare_jump(rank)?;
+    fn set_base(&mut self, line: Option<Verified>) {
+        self.lines.base = Offers::default();
+        for member in &mut self.members {
+            (member.standing, member.unreplayable_after, member.checkpoint) = Default::default();
         }
-        Ok(())
+        let saved = line.into_iter().flat_map(|it| it.line.members.into_iter().zip(it.checkpoints));
+        for (member, (saved, checkpoint)) in self.members.iter_mut().zip(saved) {
+            let joined = Joined { marks: Default::default(), journal_key: saved.journal_key };
+            member.standing = Standing { joined: Some(joined), ..Standing::default() };
+            let (place, is_image) = (checkpoint.place, checkpoint.is_image);
+            let offer = Offer { serial: saved.serial, place, streams: saved.streams, is_image };
+            self.lines.base.0.push(Arc::new(offer));
+        }
+    }
+
+    pub(super) fn start_all(&mut self, restart: Option<String>) {
+        let moves = self.rehouse(&self.orphans()).unwrap_or_default();
+        if !moves.is_empty() {
+            let ranks = words::list("rank", moves.iter().map(|&(rank, _)| rank));
+            say(format!("putting {ranks} on {}", self.host_names(moves.iter().map(|&(_, it)| it))));
+        }
+        for (rank, host) in moves {
+            (self.member(rank).host, self.hosts[host].is_spare) = (host, false);
+        }
+        self.keeper.clear();
+        let generations = self.lines.committed.iter().map(|&(generation, _)| generation).collect();
+        let cause = Cause::Afresh { generations, restart };
+        for host in self.hosts.live().collect::<Vec<_>>() {
+            let arrival = self.arrival(&self.ranks_on(host).collect::<Vec<_>>(), cause.clone());
+            self.hosts[host].pressure = None;
+            self.hosts[host].tell(arrival);
+        }
     }
 }

@@ -7,7 +7,7 @@ use undying_checkpoint::store::{Store, Verified, checksum};
 use undying_hosts::HostChoice;
 use undying_log::sealed::Fault;
 
-use super::{Job, finish};
+use super::Job;
 use crate::error::During;
 use crate::job_dir::JobDir;
 use crate::words::say;
@@ -74,7 +74,10 @@ pub fn resume(
     }
     let line = (!from_start).then(|| choose_line(&job_dir)).transpose()?;
     line.iter().try_for_each(check_programs)?;
-    line.iter().try_for_each(|line| check_images(&job_dir.store, line))?;
+    let layout = hosts.layout(manifest.ranks)?;
+    // Other hosts may well have what this one lacks.
+    let checked = line.iter().filter(|_| layout.is_local());
+    checked.into_iter().try_for_each(|line| check_images(&job_dir.store, line))?;
     options.scratch =
         options.scratch.map(std::path::absolute).transpose().during("find --scratch")?;
     std::env::set_current_dir(&manifest.directory)
@@ -87,15 +90,14 @@ pub fn resume(
 
     let spec = JobSpec {
         ranks: manifest.ranks,
-        layout: hosts.layout(manifest.ranks)?,
+        layout,
         programs: job_dir.programs()?,
         toolkit: options.toolkit.filter(|_| manifest.preloaded),
         transport: manifest.transport,
         on_divergence: manifest.on_divergence,
         ..options
     };
-    let mut job = Job::new(spec, Some(job_dir))?;
-    job.resumed = !from_start;
+    let mut job = Job::new(spec, Some(job_dir), !from_start)?;
     job.adopt_lines();
     if let Some(verified) = &line {
         job.input.preload(&verified.input, verified.line.input_is_complete);
@@ -103,8 +105,8 @@ pub fn resume(
             say(format!("rank {} resumes from its {}", checkpoint.rank, checkpoint.name()));
         }
     }
-    let outcome = job.go_back(line).and_then(|()| job.serve());
-    finish(job, outcome)
+    let outcome = job.go_back(line, None).and_then(|()| job.serve());
+    job.conclude(outcome)
 }
 
 impl Job {

@@ -1,15 +1,16 @@
-//! The job's standard streams: forwarding them, and moving a rank's place in them.
+//! The job's standard streams: what of each rank's output is new, and what rank 0 reads.
 
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use undying_checkpoint::store::Streams;
-use undying_protocol::control::{Marks, OnDivergence};
+use undying_protocol::control::OnDivergence;
 use undying_protocol::{Divergence, Rank};
 
 use super::Job;
 use crate::Error;
 use crate::error::During;
+use crate::messages::{Down, StreamStep};
 use crate::streams::Mismatch;
 use crate::words::say;
 
@@ -17,7 +18,6 @@ use crate::words::say;
 const PROMPT_DELAY: Duration = Duration::from_millis(200);
 
 const WRITING: &str = "write the job's output";
-const REPLAYING_INPUT: &str = "replay standard input";
 
 fn announce_change(rank: Rank) {
     say(format!(
@@ -26,7 +26,41 @@ fn announce_change(rank: Rank) {
 }
 
 impl Job {
-    pub(super) fn forward_output(&mut self, rank: Rank) -> Result<(), Error> {
+    fn check_stream(&mut self, outcome: Result<(), Error>) {
+        self.stream_error = self.stream_error.take().or(outcome.err());
+    }
+
+    pub(super) fn take_stream_step(&mut self, rank: Rank, step: StreamStep) {
+        let member = &mut self.members[rank.index()];
+        let (stdout, stderr) = (&mut member.stdout.transcript, &mut member.stderr.transcript);
+        match step {
+            StreamStep::Wrote(stdout, stderr) => self.take_output(rank, &stdout, &stderr),
+            StreamStep::Seek(marks) => {
+                stdout.seek(marks.stdout);
+                stderr.seek(marks.stderr);
+            }
+            StreamStep::Remember(marks) => {
+                let partial_lines = [stdout.current_line(), stderr.current_line()];
+                member.remembered = Streams { marks, partial_lines };
+            }
+            StreamStep::Jump => {
+                let offer = member.checkpoint.clone().expect("it has just jumped there");
+                let Streams { marks, partial_lines } = &offer.streams;
+                stdout.jump(marks.stdout, &partial_lines[0]);
+                stderr.jump(marks.stderr, &partial_lines[1]);
+                // A process that has jumped does not write the journal that an earlier one would read.
+                if !offer.is_image && !self.lines.is_in_base(rank, offer.serial) {
+                    self.mark_unreplayable(rank);
+                }
+            }
+            StreamStep::Rerun => {
+                stdout.begin_rerun();
+                stderr.begin_rerun();
+            }
+        }
+    }
+
+    fn take_output(&mut self, rank: Rank, stdout: &[u8], stderr: &[u8]) {
         let member = self.member(rank);
         let mut found = None;
         let on_mismatch = |mismatch| {
@@ -35,16 +69,16 @@ impl Job {
             }
             found = Some(mismatch);
         };
-        member.stdout.forward(on_mismatch).during(WRITING)?;
+        let written = member.stdout.forward(stdout, on_mismatch).during(WRITING);
         // With nowhere to complain, a closed standard error is no reason to stop.
-        let _ = member.stderr.forward(|_| ());
+        let _ = member.stderr.forward(stderr, |_| ());
         if rank == Rank(0) {
             let is_prompt =
                 member.stdout.transcript.holds_partial_line() && std::io::stdout().is_terminal();
             self.prompt_due = is_prompt.then(|| Instant::now() + PROMPT_DELAY);
         }
+        self.check_stream(written);
         found.into_iter().for_each(|mismatch| self.output_differs(rank, mismatch));
-        Ok(())
     }
 
     fn output_differs(&mut self, rank: Rank, mismatch: Mismatch) {
@@ -54,7 +88,7 @@ impl Job {
         };
         let divergence =
             Divergence::of_content(format!("byte {offset} of its standard output"), logged, found);
-        match self.host.settings.on_divergence {
+        match self.on_divergence {
             OnDivergence::Restart => {
                 self.must_restart.get_or_insert(format!("rank {rank} {divergence}"));
             }
@@ -73,10 +107,8 @@ impl Job {
 
     /// Releases the last of every rank's output. No process is left.
     pub(super) fn flush_output(&mut self, succeeded: bool) -> Result<(), Error> {
-        for rank in self.host.ranks() {
-            self.forward_output(rank)?;
-        }
-        for rank in self.host.ranks() {
+        self.stream_error.take().map_or(Ok(()), Err)?;
+        for rank in self.ranks() {
             let member = self.member(rank);
             member.stdout.release_partial_line().during(WRITING)?;
             let _ = member.stderr.release_partial_line();
@@ -88,66 +120,17 @@ impl Job {
         Ok(())
     }
 
-    pub(super) fn show_prompt_if_due(&mut self) -> Result<(), Error> {
-        match self.prompt_due.take_if(|due| *due <= Instant::now()) {
-            Some(_) => self.members[0].stdout.release_partial_line().during(WRITING),
-            None => Ok(()),
+    pub(super) fn show_prompt_if_due(&mut self) {
+        if self.prompt_due.take_if(|due| *due <= Instant::now()).is_some() {
+            let written = self.members[0].stdout.release_partial_line();
+            self.check_stream(written.during(WRITING));
         }
     }
 
-    /// Where the rank stands in its streams, given that it is not running.
-    pub(super) fn marks(&mut self, rank: Rank) -> Result<Marks, Error> {
-        self.forward_output(rank)?;
-        let stdin =
-            if rank == Rank(0) { self.input.position().during(REPLAYING_INPUT)? } else { 0 };
-        let member = self.member(rank);
-        Ok(Marks {
-            stdin,
-            stdout: member.stdout.transcript.position(),
-            stderr: member.stderr.transcript.position(),
-        })
-    }
-
-    pub(super) fn seek_streams(&mut self, rank: Rank, marks: Marks) -> Result<(), Error> {
-        self.forward_output(rank)?;
-        let member = self.member(rank);
-        member.stdout.transcript.seek(marks.stdout);
-        member.stderr.transcript.seek(marks.stderr);
-        // A wrapper that runs again may say something else, and nobody needs to hear it twice.
-        if member.life.rejoining || member.life.jumping {
-            member.stdout.transcript.mute();
-            member.stderr.transcript.mute();
+    pub(super) fn answer_for_input(&mut self) {
+        match self.input.poll_answer().during("replay standard input") {
+            Ok(Some((offset, bytes))) => self.tell_host_of(Rank(0), Down::Input { offset, bytes }),
+            other => self.check_stream(other.map(drop)),
         }
-        if rank == Rank(0) { self.input.seek(marks.stdin).during(REPLAYING_INPUT) } else { Ok(()) }
-    }
-
-    /// What a checkpoint keeps of the rank's streams.
-    pub(super) fn streams(&mut self, rank: Rank) -> Result<Streams, Error> {
-        let marks = self.marks(rank)?;
-        let member = self.member(rank);
-        let partial_lines =
-            [&mut member.stdout, &mut member.stderr].map(|output| output.transcript.current_line());
-        Ok(Streams { marks, partial_lines })
-    }
-
-    /// Moves a rank that has replayed its prologue to where its checkpoint stood.
-    pub(super) fn jump_streams(&mut self, rank: Rank) -> Result<(), Error> {
-        self.forward_output(rank)?;
-        let member = self.member(rank);
-        member.life.jumping = false;
-        let taken = member.life.checkpoint.clone().expect("it has just jumped there");
-        let Streams { marks, partial_lines: [stdout, stderr] } = &taken.streams;
-        member.stdout.transcript.jump(marks.stdout, stdout);
-        member.stderr.transcript.jump(marks.stderr, stderr);
-        if rank == Rank(0) { self.input.seek(marks.stdin).during(REPLAYING_INPUT) } else { Ok(()) }
-    }
-
-    /// Sets the rank's streams back for a run that need not be like the last.
-    pub(super) fn rerun_streams(&mut self, rank: Rank) -> Result<(), Error> {
-        self.seek_streams(rank, Marks::default())?;
-        let member = self.member(rank);
-        member.stdout.transcript.begin_rerun();
-        member.stderr.transcript.begin_rerun();
-        Ok(())
     }
 }

@@ -23,6 +23,16 @@ impl History {
         History { file, base: 0, length: 0, kept: 0, limit: limit.max(IN_MEMORY as u64) }
     }
 
+    pub fn set_limit(&mut self, limit: u64) {
+        self.limit = self.limit.max(limit);
+    }
+
+    /// All that was kept.
+    pub fn reader(&mut self) -> std::io::Result<impl Read> {
+        self.file.rewind()?;
+        Ok((&mut self.file).take(self.kept - self.base))
+    }
+
     pub fn length(&self) -> u64 {
         self.length
     }

@@ -1,5 +1,5 @@
-//! The ranks' standard streams. Each is a pipe that the launcher holds for the whole job, and
-//! whose bytes it counts and keeps, so that a replay reads and writes each of them once.
+//! The ranks' standard streams. The launcher counts and keeps their bytes for the whole job,
+//! so that a replay reads and writes each of them once.
 
 mod history;
 mod input;

@@ -64,16 +64,13 @@ impl Transcript {
         }
     }
 
-    pub fn position(&self) -> u64 {
+    #[cfg(test)]
+    fn position(&self) -> u64 {
         self.cursor
     }
 
     pub fn seek(&mut self, position: u64) {
         (self.cursor, self.muted) = (position.min(self.history.length()), false);
-    }
-
-    pub fn mute(&mut self) {
-        self.muted = true;
     }
 
     /// The rank starts again with nothing to replay, so it may write something else.
@@ -155,7 +152,7 @@ impl Transcript {
             false => Mismatch::Rerun,
         };
         if self.on_mismatch == OnMismatch::Stop && mismatch != Mismatch::Rerun {
-            self.mute();
+            self.muted = true;
             return Some(mismatch);
         }
         let dropped = (self.history.length() - line_start) as usize;

@@ -53,7 +53,9 @@ pub fn answer(mut stream: &TcpStream, key_of: impl FnOnce(u32) -> Key) -> io::Re
     }
     let who = u32::from_le_bytes(take(stream)?);
     let (key, nonces) = (key_of(who), [&take(stream)?, &random_key()?]);
-    stream.write_all(&[&nonces[1][..], &proof(&key, 0, who, nonces).finalize().into_bytes()].concat())?;
+    stream.write_all(
+        &[&nonces[1][..], &proof(&key, 0, who, nonces).finalize().into_bytes()].concat(),
+    )?;
     proof(&key, 1, who, nonces).verify_slice(&take::<32>(stream)?).map_err(|_| stranger())?;
     Ok(who)
 }

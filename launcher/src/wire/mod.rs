@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use undying_protocol::control;
 
 /// The time after which a silent host is lost is divided into this many ticks, with a heartbeat
 /// in each. Both sides count ticks, so that neither blames the other for its own pause.
@@ -50,6 +51,7 @@ struct State {
     stamp_to_send: u64,
     stamp_read: u64,
     has_heard: bool,
+    was_attached: bool,
     is_closed: bool,
 }
 
@@ -137,6 +139,10 @@ impl Wire {
         self.state().is_closed
     }
 
+    pub fn was_attached(&self) -> bool {
+        self.state().was_attached
+    }
+
     /// Sends a heartbeat, with a new stamp if this is an agent.
     pub fn beat(&self, stamp: Option<Duration>) {
         self.change(|state| {
@@ -167,6 +173,7 @@ impl Wire {
         let socket = Arc::new(socket);
         self.change(|state| {
             state.hang_up();
+            state.was_attached = true;
             state.socket = Some(socket.clone()).filter(|_| !state.is_closed);
             (state.next, state.has_heard, state.beat_is_due) = (state.first, true, true);
         });
@@ -192,7 +199,8 @@ impl Wire {
             state.next += u64::from(!message.is_empty());
             (state.beat_is_due, state.untold_bytes) = (false, 0);
             drop(state);
-            (&**socket).write_all(&[header.map(u64::to_le_bytes).as_flattened(), &message].concat())?;
+            (&**socket)
+                .write_all(&[header.map(u64::to_le_bytes).as_flattened(), &message].concat())?;
         }
     }
 
@@ -222,6 +230,18 @@ impl Wire {
             });
         }
     }
+}
+
+/// For a caller that has one question, and so needs no wire.
+pub fn write_request(mut stream: &TcpStream, message: &impl Serialize) -> io::Result<()> {
+    stream.write_all(&control::encode(message).map_err(io::Error::other)?)?;
+    stream.shutdown(Shutdown::Write)
+}
+
+pub fn read_request<T: DeserializeOwned>(stream: &TcpStream) -> io::Result<T> {
+    let mut encoded = Vec::new();
+    stream.take(control::MAX_ENCODED).read_to_end(&mut encoded)?;
+    control::decode(&encoded).map_err(|_| io::ErrorKind::UnexpectedEof.into())
 }
 
 /// Counts any bytes as a sign of life, so that a long message does not look like silence.

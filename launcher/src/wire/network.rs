@@ -27,7 +27,9 @@ pub fn addresses(iface: Option<&str>) -> io::Result<Vec<IpAddr>> {
     let mut found: Vec<_> = interfaces.map(|it| it.ip()).filter(is_routable).collect();
     found.sort_by_key(IpAddr::is_ipv6);
     match iface.filter(|_| found.is_empty()) {
-        Some(name) => Err(io::Error::other(format!("it has no interface {name:?} with an address"))),
+        Some(name) => {
+            Err(io::Error::other(format!("it has no interface {name:?} with an address")))
+        }
         None => Ok(found),
     }
 }
@@ -86,11 +88,13 @@ impl Contact {
         let mut open = 0;
         for (index, &address) in self.addresses.iter().enumerate() {
             let (contact, sender) = (self.clone(), sender.clone());
-            std::thread::Builder::new().spawn(move || sender.send(contact.dial(address, PATIENCE)))?;
+            std::thread::Builder::new()
+                .spawn(move || sender.send(contact.dial(address, PATIENCE)))?;
             open += 1;
             let is_last = index + 1 == self.addresses.len();
             while open > 0
-                && let Ok(attempt) = attempts.recv_timeout(if is_last { PATIENCE } else { HEAD_START })
+                && let Ok(attempt) =
+                    attempts.recv_timeout(if is_last { PATIENCE } else { HEAD_START })
             {
                 match attempt {
                     Ok(stream) => return Ok(stream),

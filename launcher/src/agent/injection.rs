@@ -1,7 +1,6 @@
 //! Landing the faults of `--kill`, `--mtbf` and `undying kill`.
 
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
@@ -11,11 +10,11 @@ use undying_os::{descriptor, process};
 use undying_protocol::Rank;
 use undying_protocol::control::{AnswerPipe, Blow, Marks};
 
-use super::{Job, Phase};
-use crate::error::During;
+use super::{Agent, State};
 use crate::faults::{Plan, Rain};
-use crate::words::{self, say};
-use crate::{Error, JobSpec, Tally, Transport, Victim};
+use crate::messages::{Briefing, Up};
+use crate::words;
+use crate::{Fault, Victim};
 
 /// A fault whose victim is just being restarted is tried again after this.
 const RETRY: Duration = Duration::from_millis(1);
@@ -25,22 +24,21 @@ pub(super) struct Injector {
     rain: Option<Rain>,
     /// Processes that were paused, and when each goes on.
     paused: Vec<(OwnedFd, Instant)>,
-    landed: u64,
-    tally: Option<PathBuf>,
+    pub landed: u64,
 }
 
 impl Injector {
-    pub fn new(spec: &JobSpec) -> Result<Injector, Error> {
-        for fault in &spec.faults {
-            check(fault.blow, fault.rank, spec.ranks, spec.transport)?;
-        }
-        Ok(Injector {
-            plan: Plan(spec.faults.clone()),
-            rain: spec.mtbf.map(|mtbf| Rain::new(mtbf, spec.seed, spec.ranks)),
-            paused: Vec::new(),
-            landed: 0,
-            tally: spec.tally.clone(),
-        })
+    /// Every host draws the same random kills, and lands those that are its own.
+    pub fn new(briefing: &Briefing) -> Injector {
+        let rain = briefing.rain.map(|(mtbf, seed)| Rain::new(mtbf, seed, briefing.settings.ranks));
+        Injector { plan: Plan(Vec::new()), rain, paused: Vec::new(), landed: 0 }
+    }
+
+    /// Replaces the faults that are planned for `ranks`.
+    pub fn plan_for(&mut self, ranks: &[Rank], faults: &[Fault]) {
+        let is_theirs = |fault: &Fault| ranks.contains(&Rank(fault.rank));
+        self.plan.0.retain(|fault| !is_theirs(fault));
+        self.plan.0.extend(faults.iter().copied().filter(is_theirs));
     }
 
     pub fn next_deadline(&self, started: Instant) -> Option<Instant> {
@@ -52,16 +50,7 @@ impl Injector {
     }
 }
 
-/// Refuses a blow that could never land.
-pub(crate) fn check(blow: Blow, rank: u32, ranks: u32, transport: Transport) -> Result<(), Error> {
-    match blow {
-        _ if rank >= ranks => Err(Error::NoSuchRank { rank, ranks }),
-        Blow::Cut if transport != Transport::Tcp => Err(Error::NoLinks),
-        _ => Ok(()),
-    }
-}
-
-impl Job {
+impl Agent {
     pub(super) fn arm_trip(&self, rank: Rank) {
         let count = self.injector.plan.next_message(rank).unwrap_or(0);
         self.host.orders(rank).trip_at.store(count, SeqCst);
@@ -69,7 +58,7 @@ impl Job {
 
     /// The victim's process, unless it has none just now.
     pub(super) fn pid_of(&self, victim: Victim, rank: Rank) -> Option<i32> {
-        let member = &self.members[rank.index()];
+        let member = self.members.get(&rank)?;
         let pid = match victim {
             Victim::Rank => self.current_process(rank)?,
             Victim::Daemon => member.daemon.pid,
@@ -89,7 +78,7 @@ impl Job {
             Blow::Pause(victim, time) => {
                 let process = process::watch(pid).ok()?;
                 pidfd_send_signal(&process, Signal::STOP).ok()?;
-                say(format!(
+                self.say(format!(
                     "pausing {} for {}",
                     words::who(victim, rank, pid),
                     words::duration(time)
@@ -99,7 +88,7 @@ impl Job {
                     .extend(Instant::now().checked_add(time).map(|end| (process, end)));
             }
             Blow::Cut => {
-                say(format!("cutting the connections of rank {rank}"));
+                self.say(format!("cutting the connections of rank {rank}"));
                 self.host.signals(rank).cut_wanted.store(true, SeqCst);
                 self.member(rank).daemon.wake();
             }
@@ -115,13 +104,14 @@ impl Job {
         }
         let elapsed = now - self.started;
         for fault in self.injector.plan.take_due(elapsed) {
-            if self.strike(fault.blow, Rank(fault.rank)).is_none() {
-                self.injector.plan.0.push(fault);
+            match self.strike(fault.blow, Rank(fault.rank)) {
+                Some(_) => self.tell(Up::Landed(fault)),
+                None => self.injector.plan.0.push(fault),
             }
         }
         // A failed job's wrappers are left in peace to deal with the failure.
         let drop = self.injector.rain.as_mut().and_then(|rain| rain.take_due(elapsed));
-        if let Some((victim, rank)) = drop.filter(|_| self.ending.is_none()) {
+        if let Some((victim, rank)) = drop.filter(|_| self.state == State::Running) {
             self.strike(Blow::Kill(victim), rank);
         }
     }
@@ -131,8 +121,9 @@ impl Job {
         let faults = self.injector.plan.take_tripped(rank);
         self.arm_trip(rank);
         for fault in &faults {
+            self.tell(Up::Landed(*fault));
             if self.strike(fault.blow, rank).is_none() {
-                say(format!("--kill {fault} did not happen: there was no such process"));
+                self.say(format!("--kill {fault} did not happen: there was no such process"));
             }
         }
         if faults.iter().all(|fault| fault.blow != Blow::Kill(Victim::Rank)) {
@@ -150,22 +141,5 @@ impl Job {
         {
             let _ = rustix::io::write(pipe, &self.strike(blow, rank).unwrap_or(0).to_le_bytes());
         }
-    }
-
-    pub(super) fn account_for_faults(&self, code: u8) -> Result<(), Error> {
-        for fault in self.injector.plan.0.iter().filter(|_| code == 0) {
-            say(format!("--kill {fault} did not happen: the job ended first"));
-        }
-        let Some(path) = &self.injector.tally else { return Ok(()) };
-        let boards = || self.host.ranks().map(|rank| self.host.board(rank));
-        let tally = Tally {
-            sends: boards().map(|board| board.sends.load(SeqCst)).collect(),
-            // The first round is the one that `MPI_Init` schedules.
-            had_snapshots: boards().all(|board| board.snapshot_rounds.load(SeqCst) > 1),
-            completed: self.members.iter().all(|member| member.life.phase == Phase::Done),
-            landed: self.injector.landed,
-            job_restarts: self.restarts,
-        };
-        tally.write(path).during(format!("write {path:?}"))
     }
 }

@@ -11,25 +11,22 @@ use undying_protocol::ladder::{self, Rung, Situation};
 use undying_protocol::ledger::Ledger;
 use undying_tether::VARIABLE;
 
-use super::{Job, Phase};
+use super::Agent;
 use crate::Error;
-use crate::words::{self, say};
+use crate::messages::{Phase, Up};
+use crate::words;
 
-impl Job {
-    pub(super) fn start_all(&mut self) -> Result<(), Error> {
-        self.record(undying_record::Chronicle::follow);
-        for rank in self.host.ranks() {
-            self.arm_trip(rank);
-            self.order_start(rank, 0);
-            self.start_daemon(rank)?;
-        }
-        Ok(())
+impl Agent {
+    pub(super) fn start(&mut self, rank: Rank) -> Result<(), Error> {
+        self.arm_trip(rank);
+        self.order_start(rank, 0);
+        self.start_daemon(rank)
     }
 
     /// Has the next incarnation started by a stub, a snapshot, or (0) the daemon.
     fn order_start(&mut self, rank: Rank, starter: i32) {
-        let member = &mut self.members[rank.index()];
-        member.incarnation.0 += 1;
+        self.member(rank).incarnation.0 += 1;
+        let member = &self.members[&rank];
         self.host.orders(rank).set_start(Start { incarnation: member.incarnation, pid: starter });
         self.host.signals(rank).orders.ring_regardless();
         member.daemon.wake();
@@ -48,11 +45,10 @@ impl Job {
         self.life(rank).snapshot.take_if(|snapshot| !process::is_alive(snapshot.pid));
         self.host.board(rank).stub_wanted.store(false, SeqCst);
 
-        let life = &self.members[rank.index()].life;
+        let life = &self.members[&rank].life;
         let checkpoint = life.checkpoint.as_ref().map(|taken| taken.checkpoint.recovery_point());
         let situation = Situation {
             unreplayable: self.host.board(rank).unreplayable.load(SeqCst),
-            job_restarts: self.restarts,
             ..self.host.hold_for_best(
                 rank,
                 life.snapshot.is_some(),
@@ -60,8 +56,9 @@ impl Job {
                 !life.start_is_unsound,
             )
         };
+        let uplink = self.uplink.clone();
         let announce = |point: &str| {
-            death.iter().for_each(|death| say(format!("{death}; restarting it from {point}")))
+            death.iter().for_each(|it| uplink(Up::Say(format!("{it}; restarting it from {point}"))))
         };
         let rung = ladder::first_sound_rung(situation);
         self.note_failure(rank, death.clone(), rung);
@@ -105,10 +102,8 @@ impl Job {
                     true => "it had done something that cannot be replayed",
                     false => "it has no snapshot or checkpoint that the log still reaches back to",
                 };
-                self.must_restart = Some(format!(
-                    "{}, and {why}",
-                    death.unwrap_or(format!("rank {rank} has threads"))
-                ));
+                let death = death.unwrap_or(format!("rank {rank} has threads"));
+                self.restart_job(format!("{death}, and {why}"), false);
             }
         }
         Ok(())
@@ -155,7 +150,7 @@ impl Job {
 
     /// Whether the snapshot's standard streams lead through the wrapper, as in `prog | tee`.
     fn snapshot_is_tied_to_wrapper(&self, rank: Rank) -> bool {
-        let Some(snapshot) = &self.members[rank.index()].life.snapshot else { return false };
+        let Some(snapshot) = &self.members[&rank].life.snapshot else { return false };
         let target = |pid: i32, descriptor: i32| {
             std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()
         };
@@ -172,19 +167,18 @@ impl Job {
 
     /// Every process of the rank but its daemon and its snapshot. Some may have outlived an earlier daemon.
     fn processes_of(&self, rank: Rank) -> Vec<i32> {
-        let daemon = self.members[rank.index()].daemon.pid;
+        let daemon = self.members[&rank].daemon.pid;
         let mark = format!("{VARIABLE}={}", self.address(rank));
         let is_marked = |pid: &i32| {
             let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
             environment.split(|&byte| byte == 0).any(|entry| entry == mark.as_bytes())
         };
-        let is_daemon = |pid: &i32| self.members.iter().any(|member| member.daemon.pid == *pid);
+        let is_daemon = |pid: &i32| self.members.values().any(|member| member.daemon.pid == *pid);
         let orphans = process::children(process::real_pid())
             .into_iter()
             .filter(|pid| !is_daemon(pid) && is_marked(pid));
         let roots = process::children(daemon).into_iter().chain(orphans);
-        let snapshot =
-            self.members[rank.index()].life.snapshot.as_ref().map(|snapshot| snapshot.pid);
+        let snapshot = self.members[&rank].life.snapshot.as_ref().map(|snapshot| snapshot.pid);
         roots
             .flat_map(process::tree)
             .filter(|&pid| Some(pid) != snapshot && process::is_alive(pid))
@@ -204,7 +198,8 @@ impl Job {
         self.host.board(rank).stub.store(0, SeqCst);
         self.read_reports()?;
         self.backlog.retain(|signed| {
-            signed.rank != rank || matches!(signed.report, Report::DaemonReady { .. })
+            signed.rank != rank
+                || matches!(signed.report, Report::DaemonReady { .. } | Report::Rerouted { .. })
         });
         Ok(())
     }

@@ -11,12 +11,13 @@ use undying_protocol::Rank;
 use undying_protocol::control::{Marks, OnDivergence, Report, Signed};
 use undying_record::format::Event;
 
-use super::{Job, LOOK, Snapshot, Wrapper, setup};
+use super::{Agent, LOOK, Snapshot, State, Wrapper, setup};
 use crate::Error;
 use crate::error::During;
-use crate::words::{self, say};
+use crate::messages::Up;
+use crate::words;
 
-impl Job {
+impl Agent {
     pub(super) fn read_reports(&mut self) -> Result<(), Error> {
         while let Some(report) = self.reports.receive().during("read a report")? {
             self.backlog.push_back(report);
@@ -26,11 +27,16 @@ impl Job {
 
     pub(super) fn handle_reports(&mut self) -> Result<(), Error> {
         self.read_reports()?;
-        while self.must_restart.is_none()
+        while self.state != State::Stalled
             && let Some(Signed { rank, report }) = self.backlog.pop_front()
         {
-            if self.ending.is_none() || matches!(report, Report::Ended { .. }) {
-                self.handle_report(rank, report)?;
+            let is_wanted = self.state == State::Running || matches!(report, Report::Ended { .. });
+            match report {
+                Report::Strike { blow, answer_to } => self.inject_on_request(blow, rank, answer_to),
+                _ if is_wanted && self.members.contains_key(&rank) => {
+                    self.handle_report(rank, report)?
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -41,11 +47,8 @@ impl Job {
         self.host.signals(rank).orders.ring();
     }
 
-    pub(super) fn notice(&mut self, text: String) {
-        if self.notices.insert(text.clone()) {
-            say(&text);
-            self.note(Event::Notice(text));
-        }
+    pub(super) fn notice(&self, text: String) {
+        self.tell(Up::Notice(text));
     }
 
     fn handle_report(&mut self, rank: Rank, report: Report) -> Result<(), Error> {
@@ -92,7 +95,7 @@ impl Job {
                 if let Some(failed_at) = self.life(rank).failed_at.take() {
                     self.note(Event::Recovered { rank, messages, bytes });
                     let (size, time) = (words::size(bytes), words::duration(failed_at.elapsed()));
-                    say(format!(
+                    self.say(format!(
                         "rank {rank} recovered: replayed {messages} messages ({size}) in {time}"
                     ));
                 }
@@ -106,26 +109,27 @@ impl Job {
                 if divergence.content_only
                     && self.host.settings.on_divergence == OnDivergence::Continue
                 {
-                    say(format!("rank {rank} {divergence}; going on with what was logged"));
+                    self.say(format!("rank {rank} {divergence}; going on with what was logged"));
                     self.answer(rank, marks);
                 } else {
-                    self.prologue_diverged = self.life(rank).jumping;
-                    self.must_restart = Some(format!("rank {rank} {divergence}"));
+                    let in_prologue = self.life(rank).jumping;
+                    self.restart_job(format!("rank {rank} {divergence}"), in_prologue);
                 }
             }
             Report::LogLost(reason) | Report::PastRecord(reason) => {
-                self.must_restart = Some(format!("rank {rank} cannot go on: {reason}"))
+                self.restart_job(format!("rank {rank} cannot go on: {reason}"), false)
             }
-            Report::Strike { blow, answer_to } => self.inject_on_request(blow, rank, answer_to),
+            Report::Strike { .. } => unreachable!("it is not the rank's own"),
             Report::Tripped => self.inject_at_message(rank),
-            Report::Rerouted { .. } => {}
+            Report::Rerouted { routes } => self.member(rank).daemon.routes = routes,
             Report::AboutFiles { question, is_asked } => {
-                let answer = self.file_book.answer(rank, question);
-                if is_asked {
-                    self.answer(rank, answer);
-                }
+                self.ask_launcher(rank, is_asked, Some(question))
             }
-            Report::MarkStreams | Report::KeepDeterminants => self.answer(rank, marks),
+            Report::KeepDeterminants => {
+                self.life(rank).acted_early = true;
+                self.ask_launcher(rank, true, None);
+            }
+            Report::MarkStreams => self.answer(rank, marks),
             Report::SeekStreams(marks) => {
                 self.seek_streams(rank, marks)?;
                 self.answer(rank, marks);
@@ -142,20 +146,20 @@ impl Job {
                 life.snapshot = new;
                 if unreplayable {
                     // Older recovery points would have to repeat it.
-                    (life.checkpoint, life.awaits_line, life.start_is_unsound) =
-                        (None, false, true);
+                    life.start_is_unsound = true;
+                    self.ship();
+                    self.forget_checkpoints(rank);
                     self.abandon_image(rank);
                 }
                 self.answer(rank, marks);
             }
             Report::Checkpointed { takes_snapshots, replayable } => {
-                self.checkpointed(rank, takes_snapshots, replayable)?;
-                // Cutting now, before the rank goes on, keeps its part of the line small.
-                self.advance_lines();
-                self.answer(rank, marks);
+                self.checkpointed(rank, marks, takes_snapshots, replayable);
+                // A cut before the rank goes on keeps its part of the line small.
+                self.ask_launcher(rank, true, None);
             }
             Report::Imaging { writer } => {
-                self.image_begun(rank, writer)?;
+                self.image_begun(rank, writer, marks);
                 self.answer(rank, marks);
             }
             Report::ImageDeclined(reason) => {
@@ -180,8 +184,13 @@ impl Job {
             self.seek_streams(rank, first)?;
         }
         self.host.board(rank).self_inflicted.store(false, SeqCst);
-        self.answer(rank, marks);
-        self.check_that_all_take_part();
+        if self.host.settings.several_hosts {
+            // Its journal has just become the host's, and must be kept before the rank sends.
+            self.host.note_new_determinants();
+            self.ask_launcher(rank, true, None);
+        } else {
+            self.answer(rank, marks);
+        }
         Ok(())
     }
 

@@ -9,9 +9,10 @@ use undying_os::{machine, process};
 use undying_protocol::Rank;
 use undying_protocol::ladder::Death;
 
-use super::{Job, Phase};
+use super::{Agent, State};
 use crate::Error;
-use crate::words::{say, signal_name};
+use crate::messages::Phase;
+use crate::words::signal_name;
 
 /// What a shell exits with when its command was killed.
 const KILLED_UNDER_SHELL: i32 = 128 + SIGKILL;
@@ -35,7 +36,7 @@ fn exit_code(status: ExitStatus) -> u8 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
 }
 
-impl Job {
+impl Agent {
     /// Reaps daemons, and the processes that a dead daemon left to the agent.
     pub(super) fn reap_children(&mut self) -> Result<(), Error> {
         let mut ended = Vec::new();
@@ -48,12 +49,12 @@ impl Job {
         // A sleeper whose bell a dead process had disarmed would never be woken.
         self.ring_all();
         for (pid, status) in ended {
-            for rank in self.host.ranks() {
-                if self.must_restart.is_some() {
+            for rank in self.ranks() {
+                if self.state == State::Stalled {
                     return Ok(());
                 } else if pid != self.member(rank).daemon.pid {
                     self.process_ended(rank, pid, status)?;
-                } else if self.ending.is_none() {
+                } else if self.state == State::Running {
                     self.daemon_ended(rank, status)?;
                 }
             }
@@ -62,11 +63,11 @@ impl Job {
     }
 
     pub(super) fn ring_all(&self) {
-        self.host.ranks().for_each(|rank| self.host.signals(rank).messages.ring_regardless());
+        self.members.keys().for_each(|&rank| self.host.signals(rank).messages.ring_regardless());
     }
 
     pub(super) fn check_stubs(&mut self) -> Result<(), Error> {
-        for rank in self.host.ranks() {
+        for rank in self.ranks() {
             let stub = self.life(rank).wrapper.as_ref().map(|wrapper| wrapper.stub);
             if let Some(stub) =
                 stub.filter(|&stub| self.awaits_release(rank) && !process::is_alive(stub))
@@ -81,14 +82,12 @@ impl Job {
     }
 
     fn awaits_release(&self, rank: Rank) -> bool {
-        self.ending.is_none()
-            && self.must_restart.is_none()
-            && !self.host.orders(rank).released.load(SeqCst)
+        self.state == State::Running && !self.host.orders(rank).released.load(SeqCst)
     }
 
     /// The process that runs, or is about to run, the rank's program.
     pub(super) fn current_process(&self, rank: Rank) -> Option<i32> {
-        let (member, started) = (&self.members[rank.index()], self.host.board(rank).started());
+        let (member, started) = (&self.members[&rank], self.host.board(rank).started());
         (member.life.phase == Phase::Running && started.incarnation == member.incarnation)
             .then_some(started.pid)
     }
@@ -108,7 +107,7 @@ impl Job {
             .is_some()
         {
             self.wrapper_ended(rank, pid, status)
-        } else if self.ending.is_some() || self.writer_ended(rank, pid, status) {
+        } else if self.state == State::Failing || self.writer_ended(rank, pid, status) {
             Ok(())
         } else if self.life(rank).snapshot.take_if(|snapshot| snapshot.pid == pid).is_some() {
             self.snapshot_ended(rank, pid, status)
@@ -135,7 +134,7 @@ impl Job {
 
     fn snapshot_ended(&mut self, rank: Rank, pid: i32, status: ExitStatus) -> Result<(), Error> {
         let death = format!("the snapshot of rank {rank} (pid {pid}) {}", describe(status));
-        let (board, incarnation) = (self.host.board(rank), self.members[rank.index()].incarnation);
+        let (board, incarnation) = (self.host.board(rank), self.members[&rank].incarnation);
         // If it was about to start an incarnation, taking that number shuts out a late copy.
         if self.host.orders(rank).start().pid == pid
             && board.begin(undying_log::Start { incarnation, pid: 0 })
@@ -143,7 +142,7 @@ impl Job {
             return self.recover(rank, Some(death));
         }
         self.record(|chronicle| chronicle.snapshot_gone(rank));
-        say(format!("{death}; asking for a new one"));
+        self.say(format!("{death}; asking for a new one"));
         self.host.signals(rank).snapshot_wanted.store(true, SeqCst);
         self.host.signals(rank).messages.ring();
         Ok(())

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use undying_os::{machine, process};
 
-use super::Job;
+use super::Agent;
 use crate::Victim;
-use crate::words::{self, say};
+use crate::words;
 
 /// A process that has been stopped for this long is named.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -38,7 +38,7 @@ fn switches_if_stopped(pid: i32) -> Option<u64> {
     machine::field(&status, "voluntary_ctxt_switches:").filter(|_| status.contains("\nState:\tT"))
 }
 
-impl Job {
+impl Agent {
     pub(super) fn watch_for_stops(&mut self) {
         let (now, limit) = (Instant::now(), self.watchdog.hang_timeout);
         if now < self.watchdog.next_round {
@@ -47,7 +47,7 @@ impl Job {
         self.watchdog.next_round = now + PATIENCE.min(limit.unwrap_or(PATIENCE)) / ROUNDS_PER_LIMIT;
         let mut earlier = std::mem::take(&mut self.watchdog.stopped);
         for (victim, rank) in
-            self.host.ranks().flat_map(|rank| [(Victim::Rank, rank), (Victim::Daemon, rank)])
+            self.ranks().into_iter().flat_map(|rank| [(Victim::Rank, rank), (Victim::Daemon, rank)])
         {
             let Some(pid) = self.pid_of(victim, rank) else { continue };
             let Some(switches) = switches_if_stopped(pid) else { continue };
@@ -56,11 +56,11 @@ impl Job {
             let (who, time) = (words::who(victim, rank, pid), now - stop.since);
             let fact = format!("{who} has been stopped for {}", words::duration(time));
             if limit.is_some_and(|limit| time >= limit) {
-                say(format!("{fact}; killing it"));
+                self.say(format!("{fact}; killing it"));
                 self.member(rank).last_victim = pid;
                 process::kill(pid);
             } else if time >= PATIENCE && !std::mem::replace(&mut stop.named, true) {
-                say(format!(
+                self.say(format!(
                     "{fact}; `kill -CONT {pid}` lets it go on, `kill -9 {pid}` restarts it"
                 ));
             }

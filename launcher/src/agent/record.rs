@@ -9,32 +9,40 @@ use undying_protocol::ladder::Rung;
 use undying_record::format::{Event, Manifest};
 use undying_record::{Chronicle, monotonic_ns};
 
-use super::Job;
-use super::ending::BROKEN_PIPE;
+use super::Agent;
 use crate::error::During;
-use crate::words::{self, say};
-use crate::{Error, JobSpec, Transport};
+use crate::messages::Briefing;
+use crate::words::say;
+use crate::{Error, Toolkit, Transport};
 
-pub(super) fn begin(spec: &JobSpec, host: &Arc<Host>) -> Result<Option<Chronicle>, Error> {
+pub(super) fn begin(
+    briefing: &Briefing,
+    toolkit: Option<&Toolkit>,
+    host: &Arc<Host>,
+) -> Result<Option<Chronicle>, Error> {
+    let settings = &host.settings;
+    if settings.several_hosts {
+        return Ok(None);
+    }
     let manifest = Manifest {
-        command: spec.command(),
+        command: briefing.command.clone(),
         directory: std::env::current_dir().unwrap_or_default().into(),
-        ranks: spec.ranks,
+        ranks: settings.ranks,
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-        over_sockets: spec.transport == Transport::Tcp,
-        recorded: spec.record,
+        over_sockets: settings.transport == Transport::Tcp,
+        recorded: settings.record,
         started_ns: std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
         origin_ns: monotonic_ns(),
-        library_dir: spec.toolkit.as_ref().map(|toolkit| toolkit.lib().into()),
+        library_dir: toolkit.map(|toolkit| toolkit.lib().into()),
     };
     let begun = Chronicle::begin(host.clone(), manifest, say);
-    match spec.record {
+    match settings.record {
         true => begun.map(Some).during(format!("record the job in {:?}", host.settings.job_dir)),
         false => Ok(begun.ok()),
     }
 }
 
-impl Job {
+impl Agent {
     pub(super) fn record(&mut self, write: impl FnOnce(&mut Chronicle)) {
         self.chronicle.as_mut().map(write);
     }
@@ -53,26 +61,5 @@ impl Job {
             Rung::Job | Rung::None => return,
         };
         cause.into_iter().for_each(|cause| self.note(Event::Failed { rank, cause, rung, lost }));
-    }
-
-    /// Keeps the record of a job that did not succeed or was to be recorded, and removes any other.
-    pub(super) fn close_record(&mut self, outcome: &Result<u8, Error>) {
-        let code = outcome.as_ref().map_or_else(Error::exit_code, |&code| code);
-        let is_wanted = code != 0 || self.host.settings.record;
-        let Some(chronicle) = self.chronicle.take().filter(|_| is_wanted) else { return };
-        if let Err(error) = outcome {
-            chronicle.add(Event::Stopped { culprit: None, reason: error.to_string() });
-        }
-        self.job_dir.keep_originals = true;
-        let is_stuck = chronicle.finish(code, |offset, size| self.input.history(offset, size));
-        if code != BROKEN_PIPE {
-            let (path, view) = (&self.job_dir.path, if is_stuck { "stuck" } else { "summary" });
-            let here = std::env::current_dir().unwrap_or_default();
-            let short = path.strip_prefix(here).ok().filter(|rest| {
-                rest.as_os_str().as_encoded_bytes().first().is_some_and(|&first| first != b'-')
-            });
-            let path = words::quoted(short.unwrap_or(path));
-            say(format!("to look inside the job: undying inspect {path} {view}"));
-        }
     }
 }

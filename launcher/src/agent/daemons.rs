@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
@@ -12,11 +13,12 @@ use undying_protocol::Rank;
 use undying_record::format::Event;
 use undying_tether::{Address, DAEMON_NAME, VARIABLE};
 
-use super::Job;
+use super::Agent;
 use super::deaths::{describe, is_sent_by_others};
 use crate::error::During;
-use crate::words::{self, say};
-use crate::{Error, Transport, streams};
+use crate::messages::Listener;
+use crate::words;
+use crate::{Error, streams};
 
 /// A daemon that fails by itself this many times is not started again.
 const FAILURES: u32 = 3;
@@ -25,13 +27,15 @@ pub(super) struct Daemon {
     pub pid: i32,
     /// A byte written here wakes it.
     pub pipe: File,
+    /// The value of the gates' `routes` that it, or one before it, has caught up with.
+    pub routes: u64,
     failed_at: Option<Instant>,
     failures: u32,
 }
 
 impl Daemon {
     pub fn new() -> io::Result<Daemon> {
-        Ok(Daemon { pid: 0, pipe: streams::open_pipe()?, failed_at: None, failures: 0 })
+        Ok(Daemon { pid: 0, pipe: streams::open_pipe()?, routes: 0, failed_at: None, failures: 0 })
     }
 
     pub fn wake(&self) {
@@ -40,7 +44,7 @@ impl Daemon {
     }
 }
 
-impl Job {
+impl Agent {
     pub(super) fn address(&self, rank: Rank) -> Address {
         Address { agent: self.host.descriptors.agent, memory: self.memory.as_raw_fd(), rank }
     }
@@ -49,13 +53,21 @@ impl Job {
         let orders = self.host.orders(rank);
         orders.daemon_port.store(0, SeqCst);
         orders.daemon_incarnation.fetch_add(1, SeqCst);
-        let (index, ranks) = (rank.to_string(), self.members.len().to_string());
+        // By the first placement, so that every incarnation has the same environment.
+        let homes = &self.host.settings.home_of_rank;
+        let neighbours =
+            |among: &[u32]| among.iter().filter(|&&it| it == homes[rank.index()]).count();
+        let places = [
+            ("PMI_RANK", rank.index()),
+            ("PMI_SIZE", homes.len()),
+            ("MPI_LOCALRANKID", neighbours(&homes[..rank.index()])),
+            ("MPI_LOCALNRANKS", neighbours(homes)),
+        ];
         let starting = format!("start the daemon of rank {rank}");
         let child = Command::new("/proc/self/exe")
             .arg0(DAEMON_NAME)
             .env(VARIABLE, self.address(rank).to_string())
-            .envs([("PMI_RANK", &index), ("PMI_SIZE", &ranks)])
-            .envs([("MPI_LOCALRANKID", &index), ("MPI_LOCALNRANKS", &ranks)])
+            .envs(places.map(|(name, value)| (name, value.to_string())))
             .stdin(self.launch.try_clone().during(&starting)?)
             .stdout(Stdio::null())
             // Ctrl-C is for the launcher alone.
@@ -67,15 +79,31 @@ impl Job {
     }
 
     pub(super) fn daemon_is_ready(&mut self, rank: Rank, port: u16) {
-        self.host.orders(rank).daemon_port.store(port.into(), SeqCst);
-        if self.host.settings.transport == Transport::Tcp {
-            self.members.iter().for_each(|member| member.daemon.wake());
+        let orders = self.host.orders(rank);
+        orders.whereabouts.set_addresses(&[]);
+        orders.daemon_port.store(port.into(), SeqCst);
+        if self.host.settings.several_hosts {
+            let incarnation = orders.daemon_incarnation.load(SeqCst);
+            self.new_listeners.push(Listener { rank, incarnation, port });
         }
+        let linked = self.members.iter().filter(|&(&peer, _)| self.host.is_linked(peer, rank));
+        linked.for_each(|(_, member)| member.daemon.wake());
         if let Some(failed_at) = self.member(rank).daemon.failed_at.take() {
             self.note(Event::DaemonRecovered { rank });
             let time = words::duration(failed_at.elapsed());
-            say(format!("the daemon of rank {rank} recovered from the log in {time}"));
+            self.say(format!("the daemon of rank {rank} recovered from the log in {time}"));
         }
+    }
+
+    pub(super) fn learn_of_daemons(&self, addresses: &[IpAddr], daemons: &[Listener]) {
+        for &Listener { rank, incarnation, port } in daemons {
+            let orders = self.host.orders(rank);
+            orders.daemon_port.store(0, SeqCst);
+            orders.whereabouts.set_addresses(addresses);
+            orders.daemon_incarnation.store(incarnation, SeqCst);
+            orders.daemon_port.store(port.into(), SeqCst);
+        }
+        self.members.values().for_each(|member| member.daemon.wake());
     }
 
     pub(super) fn daemon_ended(&mut self, rank: Rank, status: ExitStatus) -> Result<(), Error> {
@@ -86,8 +114,8 @@ impl Job {
             self.fail(None, 1, format!("{death}, and has failed {FAILURES} times"));
             return Ok(());
         }
-        say(format!("{death}; restarting it"));
         daemon.failed_at = Some(Instant::now());
+        self.say(format!("{death}; restarting it"));
         self.note(Event::DaemonFailed { rank, cause: death });
         self.start_daemon(rank)
     }
