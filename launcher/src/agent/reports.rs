@@ -9,6 +9,7 @@ use std::time::Instant;
 use undying_os::process;
 use undying_protocol::Rank;
 use undying_protocol::control::{Marks, OnDivergence, Report, Signed};
+use undying_protocol::file_book::Question;
 use undying_record::format::Event;
 
 use super::{Agent, LOOK, Snapshot, State, Wrapper, setup};
@@ -123,6 +124,9 @@ impl Agent {
             Report::Tripped => self.inject_at_message(rank),
             Report::Rerouted { routes } => self.member(rank).daemon.routes = routes,
             Report::AboutFiles { question, is_asked } => {
+                let changes =
+                    matches!(question, Question::Declare { .. } | Question::TakeTurn { .. });
+                self.life(rank).acted_early |= changes;
                 self.ask_launcher(rank, is_asked, Some(question))
             }
             Report::KeepDeterminants => {
