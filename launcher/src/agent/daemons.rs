@@ -14,9 +14,9 @@ use undying_record::format::Event;
 use undying_tether::{Address, DAEMON_NAME, VARIABLE};
 
 use super::Agent;
-use super::deaths::{describe, is_sent_by_others};
 use crate::error::During;
 use crate::messages::Listener;
+use crate::status::{describe, is_sent_by_others};
 use crate::words;
 use crate::{Error, streams};
 

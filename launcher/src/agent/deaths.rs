@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::SeqCst;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+use signal_hook::consts::SIGKILL;
 use undying_os::{machine, process};
 use undying_protocol::Rank;
 use undying_protocol::ladder::Death;
@@ -12,29 +12,7 @@ use undying_protocol::ladder::Death;
 use super::{Agent, State};
 use crate::Error;
 use crate::messages::Phase;
-use crate::words::signal_name;
-
-/// What a shell exits with when its command was killed.
-const KILLED_UNDER_SHELL: i32 = 128 + SIGKILL;
-
-/// Whether a signal is one with which people and schedulers end a process.
-pub(super) fn is_sent_by_others(signal: i32) -> bool {
-    [SIGKILL, SIGTERM, SIGINT, SIGHUP, SIGQUIT].contains(&signal)
-}
-
-pub(super) fn describe(status: ExitStatus) -> String {
-    match status.signal() {
-        Some(signal) if is_sent_by_others(signal) => {
-            format!("was killed by {}", signal_name(signal))
-        }
-        Some(signal) => format!("crashed with {}", signal_name(signal)),
-        None => format!("exited with code {}", exit_code(status)),
-    }
-}
-
-fn exit_code(status: ExitStatus) -> u8 {
-    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
-}
+use crate::status::{KILLED_UNDER_SHELL, describe, exit_code, is_sent_by_others};
 
 impl Agent {
     /// Reaps daemons, and the processes that a dead daemon left to the agent.

@@ -19,9 +19,9 @@ use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Position, Rank};
 
 use super::Agent;
-use super::deaths::{describe, is_sent_by_others};
 use crate::Error;
 use crate::messages::{ImageCost, StreamStep, Up};
+use crate::status::{describe, is_sent_by_others};
 
 /// How often the log is looked at: at least, and at most.
 const SLOW_LOOK: Duration = Duration::from_millis(100);

@@ -56,7 +56,8 @@ impl Agent {
         unacknowledged.extend(pieces.is_some().then(|| shipped.clone()));
         for (&rank, member) in &mut self.members {
             let unreplayable = is_lost || self.host.board(rank).unreplayable.load(SeqCst);
-            if unreplayable > std::mem::replace(&mut member.life.told_unreplayable, unreplayable) {
+            if !std::mem::replace(&mut member.life.told_unreplayable, unreplayable) && unreplayable
+            {
                 (self.uplink)(Up::Unreplayable(rank));
             }
         }

@@ -58,7 +58,9 @@ impl Agent {
     }
 
     pub(super) fn take_input(&mut self, offset: u64, bytes: Vec<u8>) -> Result<(), Error> {
-        self.input.as_mut().map(|input| input.take(offset, bytes));
+        if let Some(input) = &mut self.input {
+            input.take(offset, bytes)
+        }
         self.feed_input()
     }
 

@@ -9,14 +9,11 @@ use undying_record::Chronicle;
 use undying_record::format::Event as Note;
 
 use super::Job;
-use crate::error::During;
+use crate::error::{BROKEN_PIPE, During, OUTPUT_CHANGED};
 use crate::messages::{Down, Phase, Stopped};
 use crate::words::{self, say};
 use crate::{Error, Tally};
 
-/// The exit code of a job whose output changed when it was restarted.
-const OUTPUT_CHANGED: u8 = 75;
-const BROKEN_PIPE: u8 = 128 + 13;
 /// How long a failed rank's wrapper gets for its later commands.
 const WRAPPER_PATIENCE: Duration = Duration::from_secs(30);
 

@@ -11,19 +11,13 @@ use super::Job;
 use crate::Error;
 use crate::error::During;
 use crate::messages::{Down, StreamStep};
-use crate::streams::Mismatch;
+use crate::streams::{Mismatch, announce_change};
 use crate::words::say;
 
 /// On a terminal, rank 0's unfinished line is taken for a prompt after this long.
 const PROMPT_DELAY: Duration = Duration::from_millis(200);
 
 const WRITING: &str = "write the job's output";
-
-fn announce_change(rank: Rank) {
-    say(format!(
-        "the output of rank {rank} differs from what it wrote before the restart; the new output follows"
-    ));
-}
 
 impl Job {
     fn check_stream(&mut self, outcome: Result<(), Error>) {

@@ -104,7 +104,7 @@ impl Job {
             ranks_per_process,
             job_dir,
             roster: Roster::new(&spec.layout, spec.ranks),
-            streams: Streams::new(spec, &scratch, &poll, waker.clone()).during("make pipes")?,
+            streams: Streams::new(spec, &scratch, waker.clone()).during("make pipes")?,
             blows,
             deaths: Deaths::default(),
             poll,
@@ -135,7 +135,7 @@ impl Job {
             if let Err(obstacle) = self.go_back(&reason, &lost) {
                 return Ok(fail(format!("{reason}; {obstacle}"), code));
             }
-            self.streams.begin_rerun()?;
+            self.streams.begin_rerun();
         }
     }
 

@@ -1,16 +1,15 @@
 //! The job's standard streams, across its attempts.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use mio::{Poll, Token, Waker};
+use mio::Waker;
 use undying_os::process;
 use undying_protocol::Rank;
-use undying_protocol::control::Settings;
 
 use super::messages::TICK;
 use crate::error::{During, OUTPUT_CHANGED};
@@ -27,6 +26,7 @@ pub struct Streams {
     /// Each process's standard output and error.
     outputs: Vec<[(Transcript, Label); 2]>,
     input: Input,
+    fed: u64,
     /// The relay has yet to take what it was last sent, or has been sent the end.
     pub input_is_in_flight: bool,
     has_changed: bool,
@@ -44,23 +44,18 @@ pub fn exit_if_stuck(stop_signal: Arc<AtomicUsize>) -> io::Result<()> {
 }
 
 impl Streams {
-    pub fn new(
-        spec: &JobSpec,
-        scratch: &Path,
-        poll: &Poll,
-        waker: Arc<Waker>,
-    ) -> io::Result<Streams> {
+    pub fn new(spec: &JobSpec, scratch: &Path, waker: Arc<Waker>) -> io::Result<Streams> {
         let output = |rank, stream| {
             let history = History::new(scratch, spec.log_disk.unwrap_or(u64::MAX));
             (Transcript::new(history, OnMismatch::Follow), spec.labels.of(Rank(rank), stream))
         };
         let outputs =
             (0..spec.ranks).map(|rank| ["stdout", "stderr"].map(|name| output(rank, name)));
-        let settings = Settings { scratch: scratch.into(), ..Settings::default() };
-        let input = Input::new(&settings, poll.registry(), Token(0), waker)?;
+        let input = Input::new(scratch, move || drop(waker.wake()))?;
         Ok(Streams {
             outputs: outputs.collect(),
             input,
+            fed: 0,
             input_is_in_flight: false,
             has_changed: false,
         })
@@ -100,20 +95,16 @@ impl Streams {
         if self.input_is_in_flight {
             return Ok(None);
         }
-        self.input.feed().during(FEEDING)?;
-        let mut chunk = vec![0; 64 << 10];
-        match self.input.pipe.read(&mut chunk) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
-            size => chunk.truncate(size.during(FEEDING)?),
-        }
+        self.input.want(self.fed);
+        let Some((_, chunk)) = self.input.poll_answer().during(FEEDING)? else { return Ok(None) };
+        self.fed += chunk.len() as u64;
         self.input_is_in_flight = true;
         Ok(Some(chunk))
     }
 
-    pub fn begin_rerun(&mut self) -> Result<(), Error> {
+    pub fn begin_rerun(&mut self) {
         self.outputs.iter_mut().flatten().for_each(|(transcript, _)| transcript.begin_rerun());
-        self.input_is_in_flight = false;
-        self.input.seek(0).during(FEEDING)
+        (self.input_is_in_flight, self.fed) = (false, 0);
     }
 
     /// Releases the last of the output, and gives the job's final exit code.
