@@ -30,8 +30,8 @@ fn build_library(workspace: &Path, out: &Path) -> PathBuf {
 
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
-    let workspace =
-        Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("cli/ is in the workspace");
+    let package = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("Cargo sets it"));
+    let workspace = package.parent().expect("cli/ is in the workspace");
     let built = build_library(workspace, &out);
     let library = out.join("libmpi.so");
     fs::copy(&built, &library).expect("the library was built");

@@ -10,6 +10,7 @@ mod fortran;
 mod hosts;
 mod inspect;
 mod kill;
+mod manual;
 mod migrate;
 mod mpiexec;
 mod prefix;
@@ -42,6 +43,11 @@ fn execute(command: Command) -> Result<u8, Error> {
         Command::Inspect(options) => Ok(inspect::inspect(options)),
         Command::Replay(options) => Ok(inspect::replay(options, BUNDLE.install()?)),
         Command::ReplayStart(options) => Ok(inspect::start_replayed_rank(options)),
+        Command::Completions { shell } => manual::print(&manual::completions(shell)),
+        Command::Man => manual::print(&manual::man_page()),
+        Command::Library => manual::print(
+            &[BUNDLE.install()?.library().as_os_str().as_encoded_bytes(), b"\n"].concat(),
+        ),
         Command::Relay => undying_launcher::native::relay()
             .map(|()| 0)
             .map_err(|source| Error::Io { action: "relay for the launcher".into(), source }),

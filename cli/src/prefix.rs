@@ -5,7 +5,10 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{fs, io};
 
+use clap_complete::Shell;
 use undying_launcher::{Bundle, Error};
+
+use crate::manual;
 
 /// Started under one of these names, the binary runs the command beside it.
 const NAMES: [(&str, &str); 8] = [
@@ -43,6 +46,16 @@ fn populate(directory: &Path, bundle: &Bundle) -> io::Result<()> {
     fs::create_dir(&bin)?;
     fs::copy(std::env::current_exe()?, bin.join("undying"))?;
     NAMES.iter().try_for_each(|(name, _)| symlink("undying", bin.join(name)))?;
+
+    for (directory, name, text) in [
+        ("man/man1", "undying.1", manual::man_page()),
+        ("bash-completion/completions", "undying", manual::completions(Shell::Bash)),
+        ("zsh/site-functions", "_undying", manual::completions(Shell::Zsh)),
+        ("fish/vendor_completions.d", "undying.fish", manual::completions(Shell::Fish)),
+    ] {
+        let directory = root.join("share").join(directory);
+        fs::create_dir_all(&directory).and_then(|()| fs::write(directory.join(name), text))?;
+    }
 
     let descriptions = toolkit.lib().join("pkgconfig");
     fs::create_dir(&descriptions)?;

@@ -1,7 +1,6 @@
 //! `undying run` and `undying resume`.
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -180,9 +179,7 @@ pub fn run(options: RunOptions) -> Result<u8, Error> {
     if options.dry_run {
         let lines =
             (0..counts.iter().sum()).map(|rank| format!("{rank} {}\n", layout.host_name(rank)));
-        // A reader that has gone has seen enough.
-        let _ = std::io::stdout().write_all(lines.collect::<String>().as_bytes());
-        return Ok(0);
+        return crate::manual::print(lines.collect::<String>().as_bytes());
     }
     let limit = time_limit(&options.shared)?;
     let (is_native, ranks_per_process) = (options.native, options.ranks_per_proc);

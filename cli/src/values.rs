@@ -12,9 +12,20 @@ pub fn size(text: &str) -> Result<u64, String> {
     parsed.map(|size| size.as_u64()).map_err(|_| "a size looks like 512MiB or 2GB".into())
 }
 
+/// `HH:MM:SS` or `D-HH:MM:SS`, as batch systems write it. With fewer fields they disagree.
+fn clock_time(text: &str) -> Option<Duration> {
+    let (days, time) = text.split_once('-').unwrap_or(("0", text));
+    let fields = [days].into_iter().chain(time.split(':')).map(|field| field.parse::<u32>().ok());
+    let [days, hours, minutes, seconds] = fields.collect::<Option<Vec<_>>>()?.try_into().ok()?;
+    let [days, hours, minutes, seconds] = [days, hours, minutes, seconds].map(u64::from);
+    Some(Duration::from_secs(((days * 24 + hours) * 60 + minutes) * 60 + seconds))
+}
+
+/// In lower case, because the library would take `5M` for five months.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text)
-        .map_err(|_| format!("{text:?} is not a time such as 1.5s or 200ms"))
+    let spelled = || humantime::parse_duration(&text.trim().to_ascii_lowercase()).ok();
+    let time = clock_time(text.trim()).or_else(spelled);
+    time.ok_or_else(|| format!("{text:?} is not a time such as 1.5s, 200ms, 2h30m or 02:30:00"))
 }
 
 /// A time that something recurs after.
@@ -151,6 +162,15 @@ mod tests {
         ] {
             assert!(fault(text).unwrap_err().contains(part), "{text}");
         }
+    }
+
+    #[test]
+    fn times_are_taken_as_people_and_batch_systems_write_them() {
+        for text in ["90m", "90M", "1.5h", "1h 30min", " 90 minutes ", "01:30:00", "0-1:30:00"] {
+            assert_eq!(duration(text), Ok(Duration::from_secs(5400)), "{text}");
+        }
+        assert!(["1:30", "90", "-1s", ""].iter().all(|text| duration(text).is_err()));
+        assert_eq!(seconds("90"), Ok(Duration::from_secs(90)));
     }
 
     #[test]

@@ -107,6 +107,10 @@ impl Toolkit {
         self.root.join("lib")
     }
 
+    pub fn library(&self) -> PathBuf {
+        self.lib().join(LIBRARY)
+    }
+
     pub fn include(&self) -> PathBuf {
         self.root.join("include")
     }
@@ -124,7 +128,7 @@ impl Toolkit {
         };
         // The user's own preloads come first, so that profilers can wrap MPI.
         let variables = [
-            extend("LD_PRELOAD", self.lib().join(LIBRARY), false),
+            extend("LD_PRELOAD", self.library(), false),
             extend("LD_LIBRARY_PATH", self.lib(), true),
         ];
         program.environment.extend(variables);

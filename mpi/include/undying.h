@@ -19,6 +19,10 @@ extern "C" {
 /* Makes `bytes` bytes at `data` part of every checkpoint. Using a name again moves it. */
 int undying_protect(const char *name, void *data, size_t bytes);
 
+/* The same for data whose size changes. A checkpoint saves the `*bytes` bytes at `*data`. A restore sets both, to new
+ * memory from malloc, and does not free the old. */
+int undying_protect_resizable(const char *name, void **data, size_t *bytes);
+
 /* Ends the prologue. Returns 1 if the protected data was restored from a checkpoint, else 0. */
 int undying_restore(void);
 
