@@ -138,7 +138,7 @@ impl Job {
             }
             if is_over || Instant::now() > self.deadline {
                 let transcript = transcript(&self.description, &self.stdout(), &self.stderr());
-                panic!("waited in vain for {what}\n{transcript}\nalive: {:#?}", self.processes());
+                panic!("waited in vain for {what}\n{transcript}\nalive: {:?}", self.processes());
             }
             thread::sleep(GLANCE);
         }

@@ -8,6 +8,7 @@ mod endings;
 mod examples;
 mod fail_points;
 mod faults;
+mod hosts;
 mod images;
 mod inspect;
 mod kills;

@@ -92,6 +92,13 @@ impl Journal {
         }
     }
 
+    /// Whether a call may be one that the first life did not make. Even if only readings of the clock
+    /// are left, such a call must not end the replay: messages may depend on them.
+    pub(super) fn may_be_extra(&self) -> bool {
+        let is_recovering = || self.next.is_some() && job::tether().board().recovering.load(SeqCst);
+        has_jumped() && (is_replaying() || is_recovering())
+    }
+
     /// Whether `ask` is the next event, reads of the clock aside. A change is also looked for behind
     /// events that changed nothing, which are then dropped: it must not be made twice.
     pub fn find_after_jump(&mut self, ask: Ask) -> bool {

@@ -254,7 +254,7 @@ impl Journal {
 
     /// The logged entry and data, or `None` if the call is to be made.
     pub fn replay<T: DeserializeOwned>(&mut self, ask: Ask) -> Option<(T, Vec<u8>)> {
-        if has_jumped() && is_replaying() && !self.find_after_jump(ask) {
+        if self.may_be_extra() && !self.find_after_jump(ask) {
             return None;
         }
         self.skip_clock_reads();
