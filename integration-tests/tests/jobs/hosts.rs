@@ -157,7 +157,7 @@ fn move_ranks_about(mut trial: Trial) {
         refused.assert_exit(1);
         refused.assert_says(&["nothing was moved", reason]);
     }
-    trial.job.kill(0, "gossip");
+    trial.disturb(&[1, 2, 3, 4, 5], |_, job| job.find(0, "gossip").kill());
     trial.disturb(&[2, 3, 4, 5], |lab, _| lab.kill("n1"));
     assert_nobody_else_went_back(&trial.finish());
 }
