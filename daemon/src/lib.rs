@@ -19,6 +19,7 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use rustix::fs::OFlags;
+use signal_hook::consts::{SIGCHLD, SIGUSR1, SIGUSR2};
 use undying_log::{FROM_RANK, Host, Relief, Role, Spiller};
 use undying_os::process;
 use undying_protocol::Rank;
@@ -75,7 +76,10 @@ impl Daemon {
         let lifeline = open(host.descriptors.lifeline)?;
         let (children, handler) = UnixStream::pair()?;
         children.set_nonblocking(true)?;
-        signal_hook::low_level::pipe::register(signal_hook::consts::SIGCHLD, handler)?;
+        // Slurm sends the user's two to every process of a step. They are meant for the rank.
+        for signal in [SIGCHLD, SIGUSR1, SIGUSR2] {
+            signal_hook::low_level::pipe::register(signal, handler.try_clone()?)?;
+        }
         for (token, descriptor) in [
             (WAKE, wake.as_raw_fd()),
             (CHILDREN, children.as_raw_fd()),

@@ -62,6 +62,11 @@ fn shell_line(argv: &[OsString]) -> io::Result<OsString> {
 }
 
 impl Reach {
+    /// The way to one host. Under Slurm even this one gets a step, which has the node's whole share.
+    pub fn to(self, host: &str) -> Reach {
+        if self == Reach::Ssh && names::is_this_host(host) { Reach::Here } else { self }
+    }
+
     /// Runs `argv` on `host`, with this command's three standard streams, which carry any bytes.
     /// It has a process group of its own, so that Ctrl-C is for the launcher alone.
     pub fn command(self, host: &str, argv: &[OsString]) -> io::Result<Command> {

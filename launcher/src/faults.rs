@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use undying_protocol::Rank;
 
-use crate::{Blow, Error, Victim};
+use crate::{Blow, Error, JobSpec, Victim};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Moment {
@@ -41,6 +41,20 @@ pub(crate) fn check(blow: Blow, rank: u32, ranks: u32, has_links: bool) -> Resul
         Blow::Cut if !has_links => Err(Error::NoLinks),
         _ => Ok(()),
     }
+}
+
+/// When to kill which of the hosts and spares, by their places in that order.
+pub(crate) fn hosts_to_strike(spec: &JobSpec) -> Result<Vec<(usize, Duration)>, Error> {
+    let names = || spec.layout.hosts.iter().chain(&spec.layout.spares);
+    let find = |(name, time): &(String, Duration)| {
+        let index = names().position(|known| known.eq_ignore_ascii_case(name));
+        index.filter(|_| !spec.layout.is_local()).map(|index| (index, *time)).ok_or_else(|| {
+            Error::Usage(format!(
+                "there is no host {name:?} to kill: name one of a job's several --hosts or spares"
+            ))
+        })
+    };
+    spec.host_faults.iter().map(find).collect()
 }
 
 /// Kills of random ranks and daemons, as a Poisson process.

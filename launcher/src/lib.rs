@@ -6,12 +6,14 @@
 mod agent;
 mod error;
 mod faults;
+mod frames;
 mod job;
 mod job_dir;
 mod messages;
 pub mod native;
 mod program;
 mod remote;
+mod signals;
 mod spec;
 mod status;
 pub mod strategies;

@@ -92,6 +92,8 @@ pub enum Down {
     Release,
     /// The job has got `SIGTERM`, and a last line is being made.
     Terminating,
+    /// Send this signal to every rank.
+    Signal(i32),
     /// The job has failed: stop the programs, and recover nothing.
     Halt,
     /// *Asked.* Stop every process.

@@ -19,8 +19,12 @@ pub fn real_pid() -> i32 {
 
 /// Sends `SIGKILL`. A process that is already gone is no error.
 pub fn kill(pid: i32) {
-    if let Some(pid) = Pid::from_raw(pid.max(0)) {
-        let _ = rustix::process::kill_process(pid, Signal::KILL);
+    signal(pid, libc::SIGKILL);
+}
+
+pub fn signal(pid: i32, signal: i32) {
+    if let Some((pid, signal)) = Pid::from_raw(pid.max(0)).zip(Signal::from_named_raw(signal)) {
+        let _ = rustix::process::kill_process(pid, signal);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use undying_integration_tests::{Lab, Run, peers, program, undying};
+use undying_integration_tests::{Lab, Run, Signal, peers, program, python, undying};
 
 fn run(words: &str) -> Run {
     let expand = |word: &str| if word == "PROG" { program("identity.c") } else { word.into() };
@@ -109,4 +109,16 @@ fn another_launcher_never_runs_copies_of_rank_zero() {
     for alone in [identity().under(["srun", "-n1"]), identity().under(["salloc", "-n2"])] {
         assert!(lab.on("head", alone).succeed().stdout.starts_with("rank 0 of 1"));
     }
+}
+
+#[test]
+fn the_users_signals_reach_a_rank_under_a_wrapper() {
+    let script =
+        "import signal; from mpi4py import MPI; signal.pthread_sigmask(signal.SIG_BLOCK, [10])
+print('up', flush=True); print(signal.sigwait([10]).name)";
+    let wrapped = Run::new(2, "sh").args(["-c", r#""$0" -c "$1"; echo after"#]).arg(python());
+    let job = wrapped.arg(script).start();
+    job.wait_for_stdout("up\nup\n");
+    job.signal_launcher(Signal::USR1);
+    assert_eq!(job.succeed().sorted_lines(), ["SIGUSR1", "SIGUSR1", "after", "after", "up", "up"]);
 }

@@ -137,6 +137,11 @@ fn planned_kills_land_until_the_budget_is_spent() {
     job.wait_for_stderr("restarting the whole job", 1);
     assert_eq!(job.succeed().stdout, "up\nup\n");
 
+    let hosts = ["--launcher", "fork", "--hosts", "a,b"];
+    let job = shell(2, "echo up; exec cat").options(hosts).kill("host:b@0s").start();
+    job.wait_for_stderr("the ranks of host b move to the other hosts", 1);
+    assert_eq!(job.succeed().stdout, "up\nup\n");
+
     let hopeless = native(2, "sleep").arg("600").options(["--mtbf", "20ms"]).finish();
     hopeless.assert_exit(137);
     hopeless.assert_says(&["restarted 3 times, and stops"]);

@@ -1,6 +1,9 @@
 //! Jobs inside a real Slurm's allocations.
 
-use undying_integration_tests::{Lab, Run, Signal, undying};
+use std::collections::BTreeSet;
+use std::fs;
+
+use undying_integration_tests::{Job, Lab, Process, Run, Signal, program, root, undying};
 
 const ADVICE: &str = "no --no-kill was found";
 const TRAPS: &str = r#"trap 'echo $PMI_RANK got USR1' USR1; trap 'echo $PMI_RANK got USR2; exit' USR2
@@ -23,7 +26,7 @@ fn check_allocation(options: &[&str]) {
     await_all("up");
     lab.on("head", Run::bare("scancel").args(["--signal=USR1", "--name=trapping"])).succeed();
     await_all("got USR1");
-    let is_launcher = |process: &undying_integration_tests::Process| {
+    let is_launcher = |process: &Process| {
         process.name == "undying" && lab.host_of(process).as_deref() == Some("head")
     };
     job.processes().into_iter().find(is_launcher).unwrap().signal(Signal::USR2);
@@ -36,4 +39,47 @@ fn check_allocation(options: &[&str]) {
 #[test]
 fn a_native_job_fills_its_allocation_and_gets_its_signals() {
     check_allocation(&["--native"]);
+}
+
+#[test]
+fn a_job_fills_its_allocation_and_gets_its_signals() {
+    check_allocation(&[]);
+}
+
+#[test]
+fn the_documented_script_goes_on_after_a_requeue_on_other_nodes() {
+    let manual = fs::read_to_string(root().join("docs/clusters.md")).unwrap();
+    let script = manual.split("```bash\n").nth(1).unwrap().split("```").next().unwrap();
+    let with_inputs = |run: Run| run.arg("120").file("seed", "17\n");
+    let clean = with_inputs(Run::new(4, program("checkpoints.c"))).stdin("23\n").succeed();
+
+    // The first run waits halfway.
+    let start_up = format!(
+        "PATH={:?}:$PATH; [[ $SLURM_RESTART_COUNT ]] || export STOP_AT=65; echo on $SLURM_NODELIST >&2",
+        undying().parent().unwrap()
+    );
+    let submit =
+        "BASH_ENV=$PWD/start-up sbatch -i input -o out -e err job.sh $0 $1; cat >/dev/null";
+    let submit = Run::bare("sh").args(["-c", submit]).arg(program("checkpoints.c"));
+    let submit = submit.file("job.sh", script).file("start-up", start_up).file("input", "23\n");
+    let lab = Lab::slurm(4);
+    let job = lab.on("head", with_inputs(submit)).start();
+    let slurm = |line: &str| lab.on("head", Run::bare("sh").args(["-ec", line])).succeed().stdout;
+    let said = |job: &Job| fs::read_to_string(job.path("err")).unwrap_or_default();
+    job.wait_for("a line", |job| {
+        let has_line = !crate::checkpoints::lines(&job.path("job.1")).is_empty();
+        (has_line && said(job).matches(" waits").count() == 4).then_some(())
+    });
+    slurm("scontrol update NodeName=n[1-2] State=drain Reason=test; scontrol requeue 1");
+    // Slurm would hold it back for a while.
+    let hurry = "scontrol update JobId=1 StartTime=now 2>&1 >/dev/null | cat >&2; squeue -h";
+    job.wait_for("the job to end", |_| slurm(hurry).is_empty().then_some(()));
+
+    let (said, output) = (said(&job), fs::read_to_string(job.path("out")).unwrap());
+    for words in ["on n[1-2]", "on n[3-4]", "rank 3 resumes from its checkpoint"] {
+        assert!(said.contains(words), "{said}");
+    }
+    let distinct = |text: &str| text.lines().map(str::to_owned).collect::<BTreeSet<_>>();
+    assert!(distinct(&output).is_superset(&distinct(&clean.stdout)), "{output}\n{said}");
+    job.succeed();
 }

@@ -290,6 +290,12 @@ impl Agent {
             Down::Fence { ranks, channels, salvage } => self.fence(ranks, channels, salvage),
             Down::Release => self.release_all(),
             Down::Terminating => self.prepare_for_last_line(),
+            Down::Signal(signal) => {
+                let ranks = self.ranks().into_iter();
+                ranks
+                    .filter_map(|rank| self.current_process(rank))
+                    .for_each(|pid| undying_os::process::signal(pid, signal))
+            }
             Down::Halt => self.halt(),
             Down::Stop => self.stop()?,
             Down::Note(event) => self.note(event),

@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::net::{IpAddr, TcpStream};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
@@ -18,11 +18,11 @@ use serde::{Deserialize, Serialize};
 use undying_checkpoint::store::Store;
 use undying_log::lease_clock;
 use undying_os::process;
-use undying_protocol::control;
 
 use super::lease::Lease;
 use super::{Agent, Uplink};
 use crate::error::During;
+use crate::frames::{self, edition};
 use crate::messages::{Briefing, Up};
 use crate::wire::network::{self, Contact};
 use crate::wire::{End, Wire};
@@ -47,25 +47,9 @@ struct Assignment {
     host_timeout: Duration,
 }
 
-/// Differs between any two builds that may not understand each other.
-fn edition() -> io::Result<(String, u64)> {
-    Ok((env!("CARGO_PKG_VERSION").into(), std::fs::metadata("/proc/self/exe")?.len()))
-}
-
-fn framed(value: &impl Serialize) -> io::Result<Vec<u8>> {
-    let encoded = control::encode(value).map_err(io::Error::other)?;
-    Ok([&(encoded.len() as u32).to_le_bytes()[..], &encoded].concat())
-}
-
 /// Reads no byte too many, since the next process reads on.
 fn read_framed<T: DeserializeOwned>() -> io::Result<T> {
-    let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (mut size, mut encoded) = ([0; 4], Vec::new());
-    input.read_exact(&mut size)?;
-    input
-        .take(control::MAX_ENCODED.min(u32::from_le_bytes(size).into()))
-        .read_to_end(&mut encoded)?;
-    control::decode(&encoded).map_err(io::Error::other)
+    frames::read(File::from(io::stdin().as_fd().try_clone_to_owned()?))
 }
 
 /// All that goes to an agent's standard input.
@@ -79,7 +63,8 @@ pub fn brief(
     let directory = std::env::current_dir()?.into();
     let surroundings = Surroundings { environment: std::env::vars_os().collect(), directory };
     let assignment = Assignment { briefing, launcher, preloaded, iface, host_timeout };
-    Ok([framed(&edition()?)?, framed(&surroundings)?, framed(&assignment)?].concat())
+    Ok([frames::encode(&edition()?)?, frames::encode(&surroundings)?, frames::encode(&assignment)?]
+        .concat())
 }
 
 fn settle() -> Result<std::convert::Infallible, Error> {

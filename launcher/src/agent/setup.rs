@@ -15,7 +15,7 @@ use mio::{Interest, Poll, Token, Waker};
 use rustix::fs::{MemfdFlags, Mode};
 use rustix::pipe::PipeFlags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signal_hook::consts::{SIGCHLD, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGCHLD, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use undying_checkpoint::store::Store;
 use undying_log::{Descriptors, Host};
 use undying_os::{machine, process};
@@ -44,7 +44,8 @@ fn catch_signals(poll: &Poll, terminated: &Arc<AtomicBool>) -> io::Result<UnixSt
     signals.set_nonblocking(true)?;
     watch(poll, signals.as_raw_fd(), LOOK)?;
     signal_hook::flag::register(SIGTERM, terminated.clone())?;
-    for signal in [SIGCHLD, SIGTERM, SIGXFSZ] {
+    // Slurm sends the user's two to every process of a step, so the ranks have had them already.
+    for signal in [SIGCHLD, SIGTERM, SIGXFSZ, SIGUSR1, SIGUSR2] {
         signal_hook::low_level::pipe::register(signal, handler.try_clone()?)?;
     }
     Ok(signals)

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, pidfd_send_signal};
 use undying_checkpoint::cadence::Pressure;
-use undying_hosts::{Reach, is_this_host, this_host};
+use undying_hosts::{Reach, this_host};
 use undying_log::MAX_ADDRESSES;
 use undying_os::process;
 use undying_record::Chronicle;
@@ -152,14 +152,9 @@ fn attend(
 }
 
 impl Recruiter {
-    fn reach(&self, name: &str) -> Reach {
-        // Under Slurm even this host's ranks belong in a step, which has the node's whole share.
-        if self.reach == Reach::Ssh && is_this_host(name) { Reach::Here } else { self.reach }
-    }
-
     fn start(&self, name: &str) -> io::Result<Host> {
         let (index, wire, contact) = self.switchboard.add_wire()?;
-        let (reach, timeout) = (self.reach(name), self.switchboard.host_timeout);
+        let (reach, timeout) = (self.reach.to(name), self.switchboard.host_timeout);
         let (briefing, iface) = (self.briefing.clone(), self.iface.clone());
         let briefing = agent::brief(briefing, contact, self.preloaded, iface, timeout)?;
         let argv = [std::env::current_exe()?.into(), AGENT_COMMAND.into()];
@@ -212,7 +207,7 @@ impl Hosts {
 
     pub fn add(&mut self, name: &str) -> Result<usize, Error> {
         let recruiter = self.recruiter.as_ref().expect("only a job on several hosts takes more");
-        let tool = recruiter.reach(name).tool().unwrap_or("an agent");
+        let tool = recruiter.reach.to(name).tool().unwrap_or("an agent");
         let started = recruiter.start(name).during(format!("run {tool} for host {name}"));
         // Wires and hosts share their numbers, also when one has failed.
         let link = || Link::Wire(Wire::new(crate::wire::End::Launcher), None);
@@ -265,7 +260,7 @@ impl Hosts {
         *command = None;
         if host.state == State::Starting && !wire.was_attached() {
             let program = std::env::current_exe().unwrap_or_default();
-            let reach = recruiter.reach(&host.name);
+            let reach = recruiter.reach.to(&host.name);
             host.state =
                 State::Unusable(reach.diagnose(&host.name, program.as_ref(), status, said));
         }

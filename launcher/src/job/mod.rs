@@ -13,7 +13,6 @@ mod moves;
 mod restart;
 mod resume;
 mod setup;
-mod signals;
 mod stdio;
 mod switchboard;
 
@@ -40,9 +39,9 @@ use self::lines::{Lines, Offer};
 use self::migration::Migration;
 pub use self::migration::{Move, migrate};
 pub use self::resume::resume;
-use self::signals::Stop;
 use crate::job_dir::JobDir;
 use crate::messages::{Down, Listener, Standing, Up};
+use crate::signals::Stop;
 use crate::streams::{Input, Output};
 use crate::words::say;
 use crate::{Error, Fault, JobSpec, OnDivergence};
@@ -170,6 +169,9 @@ impl Job {
                 return Ok(self.stop_for(signal));
             }
             self.hear(self.next_deadline());
+            for signal in self.stop.take_for_ranks() {
+                self.hosts.tell_all(Down::Signal(signal));
+            }
             self.strike_hosts_if_due();
             self.replace_lost_hosts();
             self.migrate_if_ready();

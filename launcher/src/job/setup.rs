@@ -9,7 +9,7 @@ use undying_checkpoint::store::Manifest;
 use undying_protocol::Rank;
 use undying_protocol::control::{OnDivergence, Settings};
 
-use super::{Event, Hosts, Images, Job, Keeper, Lines, Member, signals};
+use super::{Event, Hosts, Images, Job, Keeper, Lines, Member};
 use crate::error::During;
 use crate::job_dir::{self, JobDir};
 use crate::messages::Briefing;
@@ -76,16 +76,7 @@ fn check(spec: &JobSpec) -> Result<Vec<(usize, Duration)>, Error> {
     if spec.record && !spec.layout.is_local() {
         return Err(Error::Usage("--record needs a job on one host".into()));
     }
-    let names = || spec.layout.hosts.iter().chain(&spec.layout.spares);
-    let find = |(name, time): &(String, Duration)| {
-        let index = names().position(|known| known.eq_ignore_ascii_case(name));
-        index.filter(|_| !spec.layout.is_local()).map(|index| (index, *time)).ok_or_else(|| {
-            Error::Usage(format!(
-                "there is no host {name:?} to kill: name one of a job's several --hosts or spares"
-            ))
-        })
-    };
-    spec.host_faults.iter().map(find).collect()
+    faults::hosts_to_strike(spec)
 }
 
 impl Member {
@@ -153,9 +144,11 @@ impl Job {
             rain: spec.mtbf.map(|mtbf| (mtbf, spec.seed)),
             resumed,
         };
-        let waking = post.clone();
+        let (waking, signalled) = (post.clone(), post.clone());
         let mut job = Job {
-            stop: signals::catch(post.clone()).during("catch signals")?,
+            // A full queue wakes the loop just as well.
+            stop: crate::signals::catch(move || drop(signalled.try_send(Event::Look)))
+                .during("catch signals")?,
             hosts: Hosts::start(&spec, briefing, toolkit, &post)?,
             members,
             events,

@@ -1,13 +1,10 @@
 //! One run of the job, from the start of its relays until all of them have gone.
 
-use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc::{self, Receiver};
 use std::time::Instant;
 
-use mio::Events;
 use signal_hook::consts::SIGKILL;
 use undying_os::process;
 use undying_pmi::{Connection, Output, Process, Server, Stage};
@@ -16,20 +13,15 @@ use undying_protocol::ladder::Death;
 use undying_protocol::launch::program_of;
 
 use super::Job;
-use super::line::{Event, Line, Mailbox};
-use super::messages::{Assignment, News, Order, TICK, VERSION};
+use super::line::{Event, Line, LineId};
+use super::messages::{Assignment, News, Order, TICK};
 use crate::error::During;
 use crate::status::{KILLED_UNDER_SHELL, describe, exit_code, is_sent_by_others};
 use crate::words::{say, signal_name};
 use crate::{Error, job_dir};
 
-/// A host is lost after this many silent ticks. Its relay has stopped its ranks by then.
-const LOST_AFTER: u32 = 19;
-const LEASE: u32 = 14;
 /// How many ticks a relay may take to start.
 const START_PATIENCE: u32 = 240;
-/// How many events are handled before the loop looks at its clocks and signals again.
-const QUEUE: usize = 64;
 
 pub enum Verdict {
     Done(u8),
@@ -56,7 +48,7 @@ struct Suspicion {
 pub struct Attempt<'job> {
     job: &'job mut Job,
     lines: Vec<Line>,
-    events: Receiver<(usize, Event)>,
+    first_line: LineId,
     pmi: Server,
     has_ended: Vec<bool>,
     /// The first process that ended well without ever using MPI.
@@ -85,7 +77,8 @@ impl Job {
             environment: std::env::vars_os().collect(),
             directory: self.job_dir.manifest.directory.clone(),
             job_dir: self.job_dir.path.clone().into(),
-            lease: self.roster.reach(host).tool().map(|_| LEASE),
+            // Its ranks have stopped by the time that it counts as lost.
+            lease: self.roster.reach.to(host).tool().map(|_| self.patience * 3 / 4),
         }
     }
 
@@ -103,16 +96,22 @@ impl Job {
 
 impl Attempt<'_> {
     pub fn run(job: &mut Job) -> Result<Verdict, Error> {
-        let (queue, events) = mpsc::sync_channel(QUEUE);
-        let mailbox = Mailbox { queue, waker: job.waker.clone() };
+        let first_line = job.lines_opened;
+        job.lines_opened += job.roster.hosts.len();
         let open = |(index, (host, processes)): (usize, &(String, Vec<u32>))| {
-            let reach = job.roster.reach(host);
-            Line::open(host, reach, job.assignment(host, processes), index, mailbox.clone())
-                .during(format!("run {} for host {host}", reach.tool().unwrap_or("a relay")))
+            let reach = job.roster.reach.to(host);
+            Line::open(
+                host,
+                reach,
+                job.assignment(host, processes),
+                first_line + index,
+                job.mailbox.clone(),
+            )
+            .during(format!("run {} for host {host}", reach.tool().unwrap_or("a relay")))
         };
         let mut attempt = Attempt {
             lines: job.roster.hosts.iter().enumerate().map(open).collect::<Result<_, _>>()?,
-            events,
+            first_line,
             pmi: job.pmi_server(),
             has_ended: vec![false; job.job_dir.manifest.ranks as usize],
             absentee: None,
@@ -134,7 +133,7 @@ impl Attempt<'_> {
     }
 
     fn into_verdict(self) -> Verdict {
-        match (self.job.stop_signal.load(SeqCst) as i32, self.verdict) {
+        match (self.job.stop.signal.load(SeqCst), self.verdict) {
             (signal @ 1.., _) => {
                 failure(format!("stopped by {}", signal_name(signal)), 128 + signal as u8)
             }
@@ -146,31 +145,21 @@ impl Attempt<'_> {
     }
 
     fn serve(&mut self) -> Result<(), Error> {
-        let (mut ready, mut next_tick) = (Events::with_capacity(8), Instant::now() + TICK);
-        let mut is_behind = false;
+        let mut next_tick = Instant::now() + TICK;
         while !self.lines.iter().all(|line| line.is_closed) {
             let blow = self.job.blows.next_deadline().filter(|_| self.is_under_way());
-            let due =
-                if is_behind { Instant::now() } else { blow.unwrap_or(next_tick).min(next_tick) };
-            match self
-                .job
-                .poll
-                .poll(&mut ready, Some(due.saturating_duration_since(Instant::now())))
+            let due = blow.unwrap_or(next_tick).min(next_tick);
+            let event = self.job.events.recv_timeout(due.saturating_duration_since(Instant::now()));
+            if let Ok(Some((id, event))) = event
+                && let Some(index) = id.checked_sub(self.first_line)
             {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                other => other.during("wait for events")?,
+                self.handle(index, event)?;
             }
-            let events: Vec<_> = self.events.try_iter().take(QUEUE).collect();
-            is_behind = events.len() == QUEUE;
-            // Each is handled even if the output has failed, so that no line's end is missed.
-            let outcomes: Vec<_> =
-                events.into_iter().map(|(line, event)| self.handle(line, event)).collect();
-            outcomes.into_iter().collect::<Result<(), _>>()?;
             if Instant::now() >= next_tick {
                 next_tick = Instant::now() + TICK;
                 self.tick()?;
             }
-            if self.job.stop_signal.load(SeqCst) != 0 {
+            if self.job.stop.signal.load(SeqCst) != 0 {
                 self.decide(Verdict::Done(1));
             }
             if self.is_under_way() {
@@ -196,7 +185,13 @@ impl Attempt<'_> {
         for (process, signal) in self.job.blows.take_due() {
             self.tell(process, Order::Signal { process, signal, is_for_tree: true });
         }
-        for signal in self.job.user_signals.pending() {
+        for host in self.job.blows.take_due_hosts() {
+            if self.lines.iter().any(|line| line.host == host) && !self.lost.contains(&host) {
+                self.restart(format!("host {host} was killed"), 1, false);
+                self.lost.push(host);
+            }
+        }
+        for signal in self.job.stop.take_for_ranks() {
             for process in 0..self.has_ended.len() as u32 {
                 self.tell(process, Order::Signal { process, signal, is_for_tree: false });
             }
@@ -222,7 +217,7 @@ impl Attempt<'_> {
         for index in 0..self.lines.len() {
             let line = &mut self.lines[index];
             line.tick();
-            let limit = if line.is_started { LOST_AFTER } else { START_PATIENCE };
+            let limit = if line.is_started { self.job.patience } else { START_PATIENCE };
             let is_awaited = line.is_remote() || self.verdict.is_some();
             let is_needless = !line.is_started
                 && matches!(self.verdict, Some(Verdict::Fail { .. } | Verdict::Done(_)));
@@ -269,7 +264,7 @@ impl Attempt<'_> {
             }
             Event::Stranger(version) => {
                 let reason = format!(
-                    "host {host} has undying {version}, and not {VERSION}; install the same one there"
+                    "host {host} has a different undying ({version}); install the same one there"
                 );
                 self.lose(index, reason);
             }

@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGCONT, SIGKILL, SIGSTOP};
 
-use crate::faults::{Plan, Rain};
+use crate::faults::{self, Plan, Rain};
 use crate::words::say;
 use crate::{Blow, Error, JobSpec, Moment, Victim};
 
 pub struct Blows {
     started: Instant,
     plan: Plan,
+    hosts: Vec<(String, Duration)>,
     rain: Option<Rain>,
     /// Ranks that were paused, and when each goes on.
     paused: Vec<(u32, Duration)>,
@@ -23,13 +24,15 @@ impl Blows {
                 matches!(fault.blow, Blow::Kill(Victim::Rank) | Blow::Pause(Victim::Rank, _));
             if !is_for_rank || matches!(fault.moment, Moment::Message(_)) {
                 return Err(Error::Usage(format!(
-                    "with --native a fault is rank:N@TIME, and not {fault}"
+                    "with --native a fault is rank:N@TIME or host:NAME@TIME, and not {fault}"
                 )));
-            } else if fault.rank >= spec.ranks {
-                return Err(Error::NoSuchRank { rank: fault.rank, ranks: spec.ranks });
             }
+            faults::check(fault.blow, fault.rank, spec.ranks, false)?;
         }
+        let names: Vec<_> = spec.layout.hosts.iter().chain(&spec.layout.spares).collect();
+        let known = |(index, time): (usize, _)| (names[index].clone(), time);
         Ok(Blows {
+            hosts: faults::hosts_to_strike(spec)?.into_iter().map(known).collect(),
             started: Instant::now(),
             plan: Plan(spec.faults.clone()),
             rain: spec.mtbf.map(|mtbf| Rain::new(mtbf, spec.seed, spec.ranks)),
@@ -55,6 +58,11 @@ impl Blows {
         let drop = self.rain.as_mut().and_then(|rain| rain.take_due(now));
         due.extend(drop.map(|(_, rank)| (rank.0, SIGKILL)));
         due
+    }
+
+    pub fn take_due_hosts(&mut self) -> Vec<String> {
+        let now = self.started.elapsed();
+        self.hosts.extract_if(.., |&mut (_, time)| time <= now).map(|(host, _)| host).collect()
     }
 
     pub fn account(&self, succeeded: bool) {

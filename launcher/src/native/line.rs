@@ -10,12 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::thread::{self, JoinHandle};
 
-use mio::Waker;
 use undying_hosts::Reach;
 use undying_os::process;
 
 use super::RELAY_COMMAND;
-use super::messages::{self, Assignment, News, Order, TICK, VERSION};
+use super::messages::{self, Assignment, News, Order, TICK};
+use crate::frames;
 
 pub enum Event {
     News(News),
@@ -26,11 +26,11 @@ pub enum Event {
 }
 
 /// Where a line's events go. The queue is short, so a slow reader of the output slows the ranks.
-#[derive(Clone)]
-pub struct Mailbox {
-    pub queue: SyncSender<(usize, Event)>,
-    pub waker: Arc<Waker>,
-}
+/// `None` only wakes the loop.
+pub type Mailbox = SyncSender<Option<(LineId, Event)>>;
+
+/// Counts the lines of all attempts, so that one that was given up cannot pass for its successor.
+pub type LineId = usize;
 
 pub struct Line {
     pub host: String,
@@ -48,8 +48,8 @@ pub struct Line {
 fn speak(mut to: ChildStdin, orders: Receiver<Order>) -> io::Result<()> {
     loop {
         match orders.recv_timeout(TICK) {
-            Ok(order) => messages::write(&mut to, &order)?,
-            Err(RecvTimeoutError::Timeout) => messages::write(&mut to, &Order::Beat)?,
+            Ok(order) => frames::write(&mut to, &order)?,
+            Err(RecvTimeoutError::Timeout) => frames::write(&mut to, &Order::Beat)?,
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
     }
@@ -58,8 +58,8 @@ fn speak(mut to: ChildStdin, orders: Receiver<Order>) -> io::Result<()> {
 fn listen(from: ChildStdout, has_spoken: &AtomicBool, post: impl Fn(Event)) {
     let mut from = BufReader::new(from);
     match messages::read_greeting(&mut from) {
-        Some(version) if version == VERSION => {
-            while let Ok(news) = messages::read(&mut from) {
+        Some(version) if messages::version().is_ok_and(|ours| ours == version) => {
+            while let Ok(news) = frames::read(&mut from) {
                 has_spoken.store(true, Relaxed);
                 post(Event::News(news));
             }
@@ -81,12 +81,11 @@ fn this_program() -> io::Result<OsString> {
 }
 
 impl Line {
-    /// Its events are posted under `index`.
     pub fn open(
         host: &str,
         reach: Reach,
         assignment: Assignment,
-        index: usize,
+        id: LineId,
         mailbox: Mailbox,
     ) -> io::Result<Line> {
         let mut command = reach.command(host, &[this_program()?, RELAY_COMMAND.into()])?;
@@ -102,9 +101,7 @@ impl Line {
         let _ = orders.send(Order::Start(assignment.into()));
         let has_spoken = Arc::new(AtomicBool::new(false));
         let heard = has_spoken.clone();
-        let post = move |event| {
-            let _ = mailbox.queue.send((index, event)).map(|()| mailbox.waker.wake());
-        };
+        let post = move |event| drop(mailbox.send(Some((id, event))));
         thread::Builder::new().spawn(move || speak(stdin, queued))?;
         thread::Builder::new().spawn(move || listen(stdout, &heard, post))?;
         Ok(Line {

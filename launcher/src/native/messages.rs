@@ -1,18 +1,15 @@
 //! What a launcher and a relay say over the relay's standard streams: a greeting, and then
-//! messages, each after its length.
+//! frames.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead};
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use undying_protocol::control::{self, Launch, MAX_ENCODED};
+use undying_protocol::control::Launch;
 
 /// The relay's first line. A login script may have printed others before it.
 pub const GREETING: &str = "undying relay ";
-/// It follows the greeting, and must be the same at both ends.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 1");
 
 /// Each end sends something in every tick. Silence is counted in ticks, so that neither end blames
 /// the other for its own pause.
@@ -80,17 +77,9 @@ pub enum News {
     Present,
 }
 
-pub fn write(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
-    let body = control::encode(message).map_err(io::Error::other)?;
-    to.write_all(&[&(body.len() as u32).to_le_bytes()[..], &body].concat())?;
-    to.flush()
-}
-
-pub fn read<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
-    let (mut length, mut body) = ([0; 4], Vec::new());
-    from.read_exact(&mut length)?;
-    from.take(MAX_ENCODED.min(u32::from_le_bytes(length).into())).read_to_end(&mut body)?;
-    control::decode(&body).map_err(io::Error::other)
+/// It follows the greeting, and must be the same at both ends.
+pub fn version() -> io::Result<String> {
+    crate::frames::edition().map(|(version, size)| format!("{version} of {size} bytes"))
 }
 
 /// The relay's version, or `None` if it never spoke.

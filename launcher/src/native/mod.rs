@@ -12,27 +12,29 @@ mod roster;
 mod stdio;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::mpsc::{self, Receiver};
 
-use mio::{Poll, Token, Waker};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::Signals;
 use undying_os::process;
 use undying_protocol::control::Launch;
 use undying_protocol::ladder::{Deaths, JOB_RESTARTS};
 
 use self::attempt::{Attempt, Verdict};
 use self::blows::Blows;
+use self::line::{Event, LineId, Mailbox};
+use self::messages::TICK;
 pub use self::relay::serve as relay;
 use self::roster::Roster;
 use self::stdio::Streams;
 use crate::error::During;
 use crate::job_dir::{self, JobDir};
+use crate::signals::{self, Stop};
 use crate::words::say;
 use crate::{Error, JobSpec, program};
 
 /// The hidden subcommand that runs [`relay`].
 pub const RELAY_COMMAND: &str = "relay";
+
+const QUEUE: usize = 64;
 
 /// What lasts from one attempt to the next.
 struct Job {
@@ -43,12 +45,12 @@ struct Job {
     streams: Streams,
     blows: Blows,
     deaths: Deaths,
-    poll: Poll,
-    waker: Arc<Waker>,
-    /// They are for the ranks.
-    user_signals: Signals,
-    /// The signal that asked the launcher to stop, or 0.
-    stop_signal: Arc<AtomicUsize>,
+    events: Receiver<Option<(LineId, Event)>>,
+    mailbox: Mailbox,
+    lines_opened: LineId,
+    stop: Arc<Stop>,
+    /// A host is lost after this many silent ticks.
+    patience: u32,
     /// Until then, a host that fails is the user's mistake, and not a loss.
     has_started: bool,
     restarts: u32,
@@ -84,33 +86,27 @@ impl Job {
     fn new(spec: &JobSpec, ranks_per_process: u32) -> Result<Job, Error> {
         let blows = Blows::new(spec)?;
         process::adopt_orphans().during("become a subreaper")?;
-        let scratch = spec.scratch.clone().unwrap_or_else(std::env::temp_dir);
+        let scratch = crate::spec::scratch(spec.scratch.as_deref())?;
         let manifest = job_dir::manifest(spec).during("find the working directory")?;
         let job_dir = JobDir::create(spec.job_dir.as_deref(), &scratch, manifest, &spec.programs)?;
         job_dir.mark_native().during(format!("write to {:?}", job_dir.path))?;
 
-        let poll = Poll::new().during("make pipes")?;
-        let waker = Arc::new(Waker::new(poll.registry(), Token(0)).during("make pipes")?);
-        let stop_signal = Arc::new(AtomicUsize::new(0));
-        for signal in
-            [SIGINT, SIGTERM].into_iter().chain((!process::ignores(SIGHUP)).then_some(SIGHUP))
-        {
-            signal_hook::flag::register_usize(signal, stop_signal.clone(), signal as usize)
-                .during("catch signals")?;
-        }
-        stdio::exit_if_stuck(stop_signal.clone()).during("catch signals")?;
+        let (mailbox, events) = mpsc::sync_channel(QUEUE);
+        let waker = |mailbox: Mailbox| move || drop(mailbox.try_send(None));
         Ok(Job {
             launch: spec.launch(),
             ranks_per_process,
             job_dir,
             roster: Roster::new(&spec.layout, spec.ranks),
-            streams: Streams::new(spec, &scratch, waker.clone()).during("make pipes")?,
+            streams: Streams::new(spec, &scratch, waker(mailbox.clone()))
+                .during("read standard input")?,
             blows,
             deaths: Deaths::default(),
-            poll,
-            waker,
-            user_signals: Signals::new([SIGUSR1, SIGUSR2]).during("catch signals")?,
-            stop_signal,
+            stop: signals::catch(waker(mailbox.clone())).during("catch signals")?,
+            events,
+            mailbox,
+            lines_opened: 0,
+            patience: (spec.host_timeout().div_duration_f64(TICK) as u32).max(5) - 1,
             has_started: false,
             restarts: 0,
         })

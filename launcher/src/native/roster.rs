@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use undying_hosts::{Layout, Reach, is_this_host};
+use undying_hosts::{Layout, Reach};
 
 pub struct Roster {
     /// Each with its launched processes, in order.
     pub hosts: Vec<(String, Vec<u32>)>,
     spares: VecDeque<String>,
-    reach: Reach,
+    pub reach: Reach,
 }
 
 impl Roster {
@@ -22,11 +22,6 @@ impl Roster {
             }
         }
         Roster { hosts, spares: layout.spares.iter().cloned().collect(), reach: layout.reach }
-    }
-
-    /// Under Slurm even this host gets a step, which has its processors and gets its signals.
-    pub fn reach(&self, host: &str) -> Reach {
-        if self.reach == Reach::Ssh && is_this_host(host) { Reach::Here } else { self.reach }
     }
 
     /// The index of the host that a process is on.

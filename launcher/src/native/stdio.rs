@@ -2,29 +2,20 @@
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
-use mio::Waker;
-use undying_os::process;
 use undying_protocol::Rank;
 
-use super::messages::TICK;
 use crate::error::{During, OUTPUT_CHANGED};
-use crate::streams::{self, History, Input, Label, Mismatch, OnMismatch, Transcript};
+use crate::streams::{self, Input, Mismatch, OnMismatch, Output};
 use crate::words::say;
-use crate::{Error, JobSpec};
+use crate::{Error, JobSpec, spec};
 
 const WRITING: &str = "write the job's output";
 const FEEDING: &str = "pass on standard input";
-/// How long a signal waits for the loop, which a full standard output may block.
-const STOP_PATIENCE: Duration = Duration::from_secs(8);
 
 pub struct Streams {
     /// Each process's standard output and error.
-    outputs: Vec<[(Transcript, Label); 2]>,
+    outputs: Vec<[Output; 2]>,
     input: Input,
     fed: u64,
     /// The relay has yet to take what it was last sent, or has been sent the end.
@@ -32,26 +23,25 @@ pub struct Streams {
     has_changed: bool,
 }
 
-pub fn exit_if_stuck(stop_signal: Arc<AtomicUsize>) -> io::Result<()> {
-    let watch = move || {
-        while stop_signal.load(SeqCst) == 0 {
-            std::thread::sleep(TICK);
-        }
-        std::thread::sleep(STOP_PATIENCE);
-        process::exit_now(128 + stop_signal.load(SeqCst) as i32)
-    };
-    std::thread::Builder::new().spawn(watch).map(drop)
-}
-
 impl Streams {
-    pub fn new(spec: &JobSpec, scratch: &Path, waker: Arc<Waker>) -> io::Result<Streams> {
-        let output = |rank, stream| {
-            let history = History::new(scratch, spec.log_disk.unwrap_or(u64::MAX));
-            (Transcript::new(history, OnMismatch::Follow), spec.labels.of(Rank(rank), stream))
+    pub fn new(
+        spec: &JobSpec,
+        scratch: &Path,
+        wake: impl Fn() + Send + 'static,
+    ) -> io::Result<Streams> {
+        let limit = spec.log_disk.unwrap_or_else(|| spec::disk_share(scratch, spec.ranks.into()));
+        let output = |rank, (destination, name)| {
+            Output::new(
+                destination,
+                spec.labels.of(Rank(rank), name),
+                OnMismatch::Follow,
+                scratch,
+                limit,
+            )
         };
-        let outputs =
-            (0..spec.ranks).map(|rank| ["stdout", "stderr"].map(|name| output(rank, name)));
-        let input = Input::new(scratch, move || drop(waker.wake()))?;
+        let both = [(rustix::stdio::stdout(), "stdout"), (rustix::stdio::stderr(), "stderr")];
+        let outputs = (0..spec.ranks).map(|rank| both.map(|stream| output(rank, stream)));
+        let input = Input::new(scratch, wake)?;
         Ok(Streams {
             outputs: outputs.collect(),
             input,
@@ -61,33 +51,23 @@ impl Streams {
         })
     }
 
-    fn release(&mut self, process: usize, stream: usize, bytes: Vec<u8>) -> Result<(), Error> {
-        let bytes = self.outputs[process][stream].1.apply(bytes);
-        if stream == 0 {
-            return streams::write_all(rustix::stdio::stdout(), &bytes).during(WRITING);
-        }
-        // With nowhere to complain, a closed standard error is no reason to stop.
-        let _ = streams::write_all(rustix::stdio::stderr(), &bytes);
-        Ok(())
-    }
-
     pub fn accept(&mut self, process: usize, stream: usize, bytes: &[u8]) -> Result<(), Error> {
-        let mut released = Vec::new();
-        if self.outputs[process][stream].0.accept(bytes, &mut released).is_some() && stream == 0 {
-            streams::announce_change(Rank(process as u32));
-            self.has_changed = true;
-        }
-        self.release(process, stream, released)
-    }
-
-    fn release_partial_line(&mut self, process: usize, stream: usize) -> Result<(), Error> {
-        let partial = self.outputs[process][stream].0.take_partial_line();
-        self.release(process, stream, partial)
+        let written = self.outputs[process][stream].forward(bytes, |_| {
+            if stream == 0 {
+                streams::announce_change(Rank(process as u32));
+                self.has_changed = true;
+            }
+        });
+        // With nowhere to complain, a closed standard error is no reason to stop.
+        if stream == 0 { written.during(WRITING) } else { Ok(()) }
     }
 
     /// On a terminal, rank 0's unfinished line is taken for a prompt.
     pub fn show_prompt(&mut self) -> Result<(), Error> {
-        if io::stdout().is_terminal() { self.release_partial_line(0, 0) } else { Ok(()) }
+        match io::stdout().is_terminal() {
+            true => self.outputs[0][0].release_partial_line().during(WRITING),
+            false => Ok(()),
+        }
     }
 
     /// What to send to rank 0 next. Nothing is the end of the input.
@@ -103,15 +83,16 @@ impl Streams {
     }
 
     pub fn begin_rerun(&mut self) {
-        self.outputs.iter_mut().flatten().for_each(|(transcript, _)| transcript.begin_rerun());
+        self.outputs.iter_mut().flatten().for_each(|output| output.transcript.begin_rerun());
         (self.input_is_in_flight, self.fed) = (false, 0);
     }
 
     /// Releases the last of the output, and gives the job's final exit code.
     pub fn conclude(&mut self, code: u8) -> Result<u8, Error> {
-        for process in 0..self.outputs.len() {
-            (0..2).try_for_each(|stream| self.release_partial_line(process, stream))?;
-            if code == 0 && self.outputs[process][0].0.shortfall() == Some(Mismatch::Rerun) {
+        for (process, [stdout, stderr]) in self.outputs.iter_mut().enumerate() {
+            stdout.release_partial_line().during(WRITING)?;
+            let _ = stderr.release_partial_line();
+            if code == 0 && stdout.transcript.shortfall() == Some(Mismatch::Rerun) {
                 say(format!("rank {process} wrote less output than it had before the restart"));
                 self.has_changed = true;
             }

@@ -19,9 +19,9 @@ use undying_os::{descriptor, process};
 
 pub use history::History;
 pub use input::Input;
-pub use label::{Label, Labels};
+pub use label::Labels;
 pub use output::Output;
-pub use transcript::{Mismatch, OnMismatch, Transcript};
+pub use transcript::{Mismatch, OnMismatch};
 
 pub fn announce_change(rank: undying_protocol::Rank) {
     crate::say(format!(

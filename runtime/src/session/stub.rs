@@ -118,6 +118,12 @@ fn shed_program(origin: &Origin) {
             libc::signal(signal, libc::SIG_DFL);
         }
         libc::signal(libc::SIGCHLD, handler as libc::sighandler_t);
+        // Slurm sends these to every process of a step. They are meant for the rank.
+        for signal in [libc::SIGUSR1, libc::SIGUSR2] {
+            if libc::signal(signal, handler as libc::sighandler_t) == libc::SIG_IGN {
+                libc::signal(signal, libc::SIG_IGN);
+            }
+        }
     }
 }
 

@@ -18,19 +18,19 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Instant;
 
-use rustix::process::{Pid, Signal};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use undying_os::process;
 
 use self::pipes::Pipes;
 use super::RELAY_COMMAND;
-use super::messages::{self, Assignment, GREETING, News, Order, TICK, VERSION};
+use super::messages::{self, Assignment, GREETING, News, Order, TICK};
+use crate::frames;
 
 /// Tells the inner process from the one that keeps it.
 const INNER: &str = "UNDYING_INNER_RELAY";
 
 fn tell(news: &News) -> io::Result<()> {
-    messages::write(io::stdout().lock(), news)
+    frames::write(io::stdout().lock(), news)
 }
 
 /// Unlike ignoring them, this does not pass to the ranks.
@@ -66,7 +66,7 @@ fn listen(lease: Option<u32>, mut bell: UnixStream) -> io::Result<Receiver<Order
     static SILENT_TICKS: AtomicU32 = AtomicU32::new(0);
     let (sender, orders) = mpsc::channel();
     thread::Builder::new().spawn(move || {
-        while let Ok(order) = messages::read(io::stdin().lock()) {
+        while let Ok(order) = frames::read(io::stdin().lock()) {
             SILENT_TICKS.store(0, Relaxed);
             let _ = sender.send(order).map(|()| bell.write(&[0]));
         }
@@ -100,8 +100,8 @@ struct Relay {
 }
 
 fn relay() -> io::Result<()> {
-    writeln!(io::stdout(), "{GREETING}{VERSION}")?;
-    let Order::Start(assignment) = messages::read(io::stdin().lock())? else {
+    writeln!(io::stdout(), "{GREETING}{}", messages::version()?)?;
+    let Order::Start(assignment) = frames::read(io::stdin().lock())? else {
         return Err(io::ErrorKind::InvalidData.into());
     };
     let (mut rung, bell) = UnixStream::pair()?;
@@ -173,9 +173,7 @@ impl Relay {
                 let root = self.running.iter().find(|&(_, &it)| it == process).map(|(&pid, _)| pid);
                 let victims =
                     root.map(|root| if is_for_tree { process::tree(root) } else { vec![root] });
-                for pid in victims.into_iter().flatten().filter_map(Pid::from_raw) {
-                    Signal::from_named_raw(signal).map(|it| rustix::process::kill_process(pid, it));
-                }
+                victims.into_iter().flatten().for_each(|pid| process::signal(pid, signal));
             }
             Order::RollCall => self.report_deaths().and_then(|()| tell(&News::Present))?,
         }
