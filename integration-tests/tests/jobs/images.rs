@@ -127,7 +127,7 @@ fn a_wrapper_runs_again_and_destroys_none_of_the_results() {
 
 #[test]
 fn a_rank_without_snapshots_goes_back_to_its_image_alone() {
-    for run in [run(), wrapped(r#""$0"; true"#)] {
+    for run in [run(), wrapped(r#"cat | "$0" | cat"#)] {
         let mut job = Stepper::start(&without_snapshots(imaged(run.clone())));
         for rank in [0, 2, 0] {
             job.next_line(&job.path("job"));

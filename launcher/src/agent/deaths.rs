@@ -46,7 +46,7 @@ impl Agent {
 
     pub(super) fn check_stubs(&mut self) -> Result<(), Error> {
         for rank in self.ranks() {
-            let stub = self.life(rank).wrapper.as_ref().map(|wrapper| wrapper.stub);
+            let stub = self.stub_of(rank);
             if let Some(stub) =
                 stub.filter(|&stub| self.awaits_release(rank) && !process::is_alive(stub))
             {

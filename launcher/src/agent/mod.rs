@@ -114,6 +114,9 @@ struct Life {
     wrapper: Option<Wrapper>,
     /// It had a wrapper, and the one that replaces it has not started the program yet.
     lacks_stub: bool,
+    /// The standard streams that lead through a wrapper which has outlived the rank's last death.
+    /// A replay moves nothing through those again, so they stay where they are.
+    piped: [bool; 3],
     snapshot: Option<Snapshot>,
     checkpoint: Option<Arc<Taken>>,
     /// The checkpoints that a line may yet name, and the one that a line is being made of.

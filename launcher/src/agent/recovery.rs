@@ -41,6 +41,9 @@ impl Agent {
             // It may have been a wrapper, whose program is still on its way to `MPI_Init`.
             self.kill_processes_of(rank)?;
         }
+        if death.is_some() {
+            self.life(rank).piped = self.piped_streams(rank, self.stub_of(rank));
+        }
         self.ring_all();
         self.life(rank).snapshot.take_if(|snapshot| !process::is_alive(snapshot.pid));
         self.host.board(rank).stub_wanted.store(false, SeqCst);
@@ -126,9 +129,13 @@ impl Agent {
         self.seek_streams(rank, Marks::default())
     }
 
+    pub(super) fn stub_of(&self, rank: Rank) -> Option<i32> {
+        self.members[&rank].life.wrapper.as_ref().map(|wrapper| wrapper.stub)
+    }
+
     fn start_from_main(&mut self, rank: Rank) {
         self.discard_snapshot(rank);
-        let starter = self.life(rank).wrapper.as_ref().map_or(0, |wrapper| wrapper.stub);
+        let starter = self.stub_of(rank).unwrap_or(0);
         self.host.board(rank).set_seat(Seat::Open);
         self.order_start(rank, starter);
     }
@@ -139,30 +146,14 @@ impl Agent {
             self.life(rank).wrapper = None;
             return Ok(());
         }
-        if self.snapshot_is_tied_to_wrapper(rank) {
+        let snapshot = self.life(rank).snapshot.as_ref().map(|snapshot| snapshot.pid);
+        if self.piped_streams(rank, snapshot).contains(&true) {
             self.discard_snapshot(rank);
         }
         self.kill_processes_of(rank)?;
         let life = self.life(rank);
         (life.wrapper, life.lacks_stub) = (None, true);
         self.recover(rank, Some(death))
-    }
-
-    /// Whether the snapshot's standard streams lead through the wrapper, as in `prog | tee`.
-    fn snapshot_is_tied_to_wrapper(&self, rank: Rank) -> bool {
-        let Some(snapshot) = &self.members[&rank].life.snapshot else { return false };
-        let target = |pid: i32, descriptor: i32| {
-            std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()
-        };
-        let streams = &self.host.orders(rank).standard_streams;
-        let ours: Vec<_> = streams
-            .iter()
-            .filter_map(|pipe| target(process::real_pid(), pipe.load(SeqCst)))
-            .collect();
-        // Only a file's link is a path; a pipe's or a socket's is a label.
-        (0..3)
-            .filter_map(|stream| target(snapshot.pid, stream))
-            .any(|link| link.is_relative() && !ours.contains(&link))
     }
 
     /// Every process of the rank but its daemon and its snapshot. Some may have outlived an earlier daemon.

@@ -2,7 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::sync::atomic::Ordering::SeqCst;
 
+use undying_os::process;
 use undying_protocol::Rank;
 use undying_protocol::control::Marks;
 
@@ -73,34 +75,67 @@ impl Agent {
         Ok(Marks { stdin, stdout, stderr })
     }
 
-    fn move_streams(&mut self, rank: Rank, marks: Marks, step: StreamStep) -> Result<(), Error> {
+    /// Which standard streams of one of the rank's processes lead through its wrapper, as in `prog | tee`.
+    pub(super) fn piped_streams(&self, rank: Rank, pid: Option<i32>) -> [bool; 3] {
+        let target =
+            |pid: i32, descriptor: i32| std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok();
+        let streams = &self.host.orders(rank).standard_streams;
+        let ours = streams.each_ref().map(|pipe| target(process::real_pid(), pipe.load(SeqCst)));
+        // Only a file's link is a path; a pipe's or a socket's is a label.
+        [0, 1, 2].map(|stream| {
+            let link = pid.and_then(|pid| target(pid, stream));
+            link.as_ref().is_some_and(|link| link.is_relative()) && !ours.contains(&link)
+        })
+    }
+
+    fn move_streams(
+        &mut self,
+        rank: Rank,
+        mut marks: Marks,
+        step: fn(Marks) -> StreamStep,
+    ) -> Result<(), Error> {
         self.forward_output(rank)?;
-        self.tell(Up::Stream(rank, step));
         let member = self.member(rank);
+        let [input_is_piped, piped @ ..] = member.life.piped;
         // A wrapper that runs again may say something else, and nobody needs to hear it twice.
         let muted = member.life.rejoining || member.life.jumping;
-        for (tap, position) in member.taps.iter_mut().zip([marks.stdout, marks.stderr]) {
-            (tap.position, tap.muted) = (position, muted);
+        let outputs = member.taps.iter_mut().zip([&mut marks.stdout, &mut marks.stderr]);
+        for ((tap, position), is_piped) in outputs.zip(piped) {
+            match is_piped {
+                true => *position = tap.position,
+                false => (tap.position, tap.muted) = (*position, muted),
+            }
         }
-        let input = self.input.as_mut().filter(|_| rank == Rank(0));
+        self.tell(Up::Stream(rank, step(marks)));
+        let input = self.input.as_mut().filter(|_| rank == Rank(0) && !input_is_piped);
         input.map_or(Ok(()), |input| input.seek(marks.stdin)).during(PASSING_INPUT)?;
         self.feed_input()
     }
 
     pub(super) fn seek_streams(&mut self, rank: Rank, marks: Marks) -> Result<(), Error> {
-        self.move_streams(rank, marks, StreamStep::Seek(marks))
+        self.move_streams(rank, marks, StreamStep::Seek)
     }
 
     /// Moves a rank that has replayed its prologue, or loaded its image, to where its checkpoint stood.
     pub(super) fn jump_streams(&mut self, rank: Rank) -> Result<(), Error> {
+        let is_piped = self.piped_streams(rank, self.stub_of(rank))[1];
+        let from_line = self.host.board(rank).from_line.load(SeqCst);
         let life = self.life(rank);
         (life.jumping, life.rejoining) = (false, false);
-        let marks = life.checkpoint.as_ref().expect("it has just jumped there").marks;
-        self.move_streams(rank, marks, StreamStep::Jump)
+        let taken = life.checkpoint.clone().expect("it has just jumped there");
+        // With its whole log, an image must write the very same again, as a snapshot must.
+        match taken.checkpoint.is_image && (life.piped[1] || !from_line && !is_piped) {
+            true => self.seek_streams(rank, taken.marks),
+            false => {
+                life.piped[1..].fill(false);
+                self.move_streams(rank, taken.marks, |_| StreamStep::Jump)
+            }
+        }
     }
 
     /// Sets the rank's streams back for a run that need not be like the last.
     pub(super) fn rerun_streams(&mut self, rank: Rank) -> Result<(), Error> {
-        self.move_streams(rank, Marks::default(), StreamStep::Rerun)
+        self.life(rank).piped = [false; 3];
+self.move_streams(rank, Marks::default(), |_| StreamStep::Rerun)
     }
 }
