@@ -63,6 +63,10 @@ pub enum Command {
     /// List the strategies that collectives can use.
     #[command(after_help = "Examples:\n  undying strategies\n  undying strategies --json")]
     Strategies(crate::strategies::ListOptions),
+    /// Time the strategies on this machine, and write the table from which jobs choose.
+    Tune(crate::tune::Options),
+    #[command(hide = true, name = crate::tune::RANK_COMMAND)]
+    TuneRank { seconds: f64 },
     /// Compile and link C against Undying, with $UNDYING_CC or cc.
     #[command(after_help = "Examples:\n  undying cc -O2 -o solve solve.c -lm\n  undying cc -show")]
     Cc(Passed),

@@ -16,6 +16,7 @@ mod mpiexec;
 mod prefix;
 mod run;
 mod strategies;
+mod tune;
 mod values;
 
 use std::ffi::OsString;
@@ -55,6 +56,8 @@ fn execute(command: Command) -> Result<u8, Error> {
         Command::DemoJob { name, faults } => demo::launch(name, faults),
         Command::DemoRank { name } => Ok(demo::be_rank(name)),
         Command::Strategies(options) => strategies::list(&options),
+        Command::Tune(options) => tune::run(options),
+        Command::TuneRank { seconds } => Ok(tune::be_rank(seconds)),
         Command::Cc(passed) => {
             compiler::run("UNDYING_CC", "cc", passed.arguments, &BUNDLE.install()?)
         }

@@ -237,6 +237,22 @@ impl Schedule {
         self.scratch
     }
 
+    /// Whether the rank waits for several peers in a row, and several wait for it in the same way.
+    pub fn fans_in_and_out(&self) -> bool {
+        let (mut last, mut fans) = (None, [false; 2]);
+        for step in &self.steps {
+            let (direction, peer) = match *step {
+                Step::Receive { peer, .. } | Step::Merge { peer, .. } | Step::Await { peer } => (0, Some(peer)),
+                Step::Send { peer, .. } | Step::Signal { peer } => (1, Some(peer)),
+                Step::Multicast { .. } => (1, None),
+                Step::Copy { .. } | Step::Clear { .. } | Step::Combine { .. } => continue,
+            };
+            let before = last.replace((direction, peer));
+            fans[direction] |= peer.is_none() || before.is_some_and(|it| it.0 == direction && it.1 != peer);
+        }
+        fans == [true; 2]
+    }
+
     /// The first step that cannot be taken, given the number of peers, the items of `Input` and
     /// `Output`, and whether there is an operation to combine with.
     pub fn fault(&self, peers: usize, items: [usize; 2], combines: bool) -> Option<Step> {

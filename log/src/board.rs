@@ -125,6 +125,8 @@ pub struct Signals {
     pub cut_wanted: AtomicBool,
     /// A neighbour has left the host: the rank is to read its messages from the inbox.
     pub reroute_wanted: AtomicBool,
+    /// Where cores are short: the one that the rank last gave up.
+    pub core: AtomicI32,
 }
 
 /// Whether some process is the rank.

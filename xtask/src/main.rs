@@ -7,6 +7,7 @@ mod channels;
 mod inspect;
 mod recovery;
 mod soak;
+mod strategies;
 
 use std::process::{Command, ExitCode};
 
@@ -27,6 +28,8 @@ enum Task {
     Recovery(recovery::Options),
     /// Record a large job, and time `undying inspect` on it.
     Inspect(inspect::Options),
+    /// Time automatic selection beside every forced strategy.
+    Strategies(strategies::Options),
 }
 
 /// Runs a command to its end, on this process's own streams.
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bench(options) => bench::main(&options),
         Task::Channels(options) => channels::main(&options),
+        Task::Strategies(options) => strategies::main(&options),
         Task::Soak(options) => soak::main(&options),
         Task::Inspect(options) => inspect::main(&options),
         Task::Recovery(options) => recovery::main(&options),

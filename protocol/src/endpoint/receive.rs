@@ -176,6 +176,13 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         Direct::Done(self.complete(&message.header, message.first.end()))
     }
 
+    /// Whether there is anything from `source` that a receive with `pattern` would have to look at.
+    #[inline]
+    pub fn has_news(&mut self, source: Rank, pattern: &Pattern) -> bool {
+        let inbound = &mut self.inbound[source.index()];
+        inbound.reader.record(inbound.cursor).is_some() || self.pending.find(pattern).is_some()
+    }
+
     #[inline]
     pub fn is_done(&self, ticket: Ticket) -> bool {
         matches!(self.receives[ticket.0].state, State::Done(_))

@@ -13,7 +13,7 @@ use super::memory::{Areas, Memory, Workspace};
 use super::selection::Plan;
 use crate::operation::Merge;
 use crate::point::{nowhere, truncation};
-use crate::session::{Destination, Endpoint, Guard, Session};
+use crate::session::{Destination, Endpoint, Gathering, Guard, Session};
 use crate::{Communicator, Error, Objects, Operation, Result};
 
 const KEPT_WORKSPACES: usize = 8;
@@ -84,6 +84,7 @@ impl Execution {
         let (plan, run) = (&*self.plan, &mut self.run);
         guard.before_blocking();
         guard.note_collective(plan.call, plan.root);
+        let mut gathering = guard.begin_gathering(plan.fans);
         for step in &plan.schedule.steps()[std::mem::take(&mut self.next)..] {
             let mut merge;
             let (peer, (into, room)) = match step {
@@ -108,13 +109,20 @@ impl Execution {
                     continue;
                 }
             };
-            let Completion { size, source, label, .. } = guard.receive(run.pattern(peer), into);
+            let pattern = run.pattern(peer);
+            if gathering != Gathering::Ordinary {
+                gathering = guard.gather(&pattern, gathering);
+            }
+            let Completion { size, source, label, .. } = guard.receive(pattern, into);
             if !label.is_of(plan.call) {
                 guard.note_mismatch(plan.call, source, label);
             }
             run.note(truncation(size, room));
         }
-        guard.objects.strategies.count(plan, std::mem::take(&mut run.effort));
+        if let Some(row) = plan.row {
+            let notebook = guard.endpoint.medium.notebook;
+            guard.objects.strategies.statistics.add(row, std::mem::take(&mut run.effort), notebook);
+        }
         run.error.take().map_or(Ok(()), Err)
     }
 

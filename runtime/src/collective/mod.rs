@@ -6,6 +6,7 @@ mod memory;
 mod multicast;
 mod selection;
 mod statistics;
+pub mod trial;
 mod words;
 
 use std::rc::Rc;
@@ -15,7 +16,6 @@ pub(crate) use memory::Workspace;
 pub use multicast::multicast;
 pub use selection::register_strategy;
 pub(crate) use selection::{Choices, Strategies, Tactics};
-pub(crate) use statistics::Statistics;
 pub use undying_collectives::{
     Area, Collective, Op, Request, Root, Schedule, Side, Span, Strategy,
 };

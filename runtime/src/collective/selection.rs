@@ -3,8 +3,10 @@
 //! The choice follows from the job's policy and from arguments that all ranks share, and from
 //! nothing else. So the ranks agree without a message, and so does a replay.
 
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use undying_collectives::{
     Brief, Choice, Collective, Combining, Lesson, Observations, Op, Policy, Schedule, Setting,
@@ -13,7 +15,6 @@ use undying_collectives::{
 use undying_protocol::Rank;
 use undying_protocol::control::{self, Settings};
 use undying_protocol::label::Call;
-use undying_protocol::notes::Effort;
 
 use super::memory::Grain;
 use super::statistics::Statistics;
@@ -21,8 +22,8 @@ use super::{Items, Task};
 use crate::session::Guard;
 use crate::{Communicator, Operation, Result, ensure, error};
 
-/// How many schedules a communicator keeps.
-const KEPT_PLANS: usize = 16;
+/// How many schedules a communicator keeps: enough for a root that goes round.
+const KEPT_PLANS: usize = 128;
 const MOST_REGISTERED: usize = 32;
 
 /// What a rank knows of strategies, whatever the communicator.
@@ -40,8 +41,10 @@ pub(super) struct Plan {
     pub call: Call,
     /// As a rank of the job.
     pub root: Option<Rank>,
+    /// See [`Schedule::fans_in_and_out`].
+    pub fans: bool,
     /// Its strategy's row in the statistics.
-    row: Option<usize>,
+    pub row: Option<usize>,
 }
 
 /// All that tells one of a communicator's plans from another, but for lists.
@@ -55,6 +58,14 @@ struct Key {
     is_uneven: bool,
 }
 
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let kind = (self.root << 8) ^ self.call as usize;
+        state.write_usize((self.bytes ^ self.len.rotate_left(20)).rotate_left(24) ^ kind);
+    }
+}
+
 /// A communicator's choices. They are the same on every member, and a checkpoint carries them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Choices {
@@ -66,9 +77,7 @@ pub(crate) struct Choices {
 #[derive(Debug, Default)]
 pub(crate) struct Tactics {
     pub choices: Choices,
-    plans: Vec<(Key, Vec<usize>, Rc<Plan>)>,
-    /// How many plans have been made.
-    made: usize,
+    plans: FxHashMap<Key, (Vec<usize>, Rc<Plan>)>,
     surroundings: Option<Rc<Surroundings>>,
 }
 
@@ -83,19 +92,19 @@ pub(super) struct Surroundings {
 impl Tactics {
     pub fn change(&mut self, change: impl FnOnce(&mut Choices)) {
         change(&mut self.choices);
-        (self.plans, self.made) = (Vec::new(), 0);
+        self.plans.clear();
     }
 }
 
 impl Strategies {
-    pub fn new(settings: &Settings, statistics: Statistics) -> Strategies {
+    pub fn new(settings: &Settings) -> Strategies {
         let mut home_of_rank = settings.home_of_rank.clone();
         home_of_rank.resize(settings.ranks as usize, 0);
         let policy = match &settings.strategies[..] {
             [] => Policy::default(),
             bytes => control::decode(bytes).expect("the launcher has checked it"),
         };
-        Strategies { policy, home_of_rank, registered: Vec::new(), statistics }
+        Strategies { policy, home_of_rank, ..Strategies::default() }
     }
 
     pub fn has_policy(&self) -> bool {
@@ -124,8 +133,8 @@ impl Strategies {
             _ => (Grain::Block(task.input.item_bytes()), &[][..]),
         };
         let is_same = |listed: &[usize]| listed.len() == list.len() && listed.iter().eq(list);
-        match tactics.plans.iter().find(|(kept, listed, _)| *kept == key && is_same(listed)) {
-            Some((.., plan)) => Ok((plan.clone(), grain)),
+        match tactics.plans.get(&key).filter(|(listed, _)| is_same(listed)) {
+            Some((_, plan)) => Ok((plan.clone(), grain)),
             None => Ok((self.plan_afresh(task, key, list, tactics)?, grain)),
         }
     }
@@ -155,13 +164,11 @@ impl Strategies {
         }
         let (call, root) = super::name(collective, communicator);
         let row = strategy.map(|it| self.statistics.row(it.op.name(), it.name));
-        let plan = Rc::new(Plan { schedule, call, root, row });
-        let entry = (key, list.to_vec(), plan.clone());
-        match tactics.plans.get_mut(tactics.made % KEPT_PLANS) {
-            Some(oldest) => *oldest = entry,
-            None => tactics.plans.push(entry),
+        let plan = Rc::new(Plan { fans: schedule.fans_in_and_out(), schedule, call, root, row });
+        if tactics.plans.len() == KEPT_PLANS {
+            tactics.plans.clear();
         }
-        tactics.made += 1;
+        tactics.plans.insert(key, (list.to_vec(), plan.clone()));
         Ok(plan)
     }
 
@@ -213,11 +220,6 @@ impl Strategies {
         let found = own.map_or_else(|| op.strategy(name), Ok).copied();
         found
             .map_err(|unknown| error!(InfoValue, "{unknown}, and those that the program registers"))
-    }
-
-    #[inline(always)]
-    pub(super) fn count(&mut self, plan: &Plan, effort: Effort) {
-        plan.row.inspect(|&row| self.statistics.add(row, effort));
     }
 }
 

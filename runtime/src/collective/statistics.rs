@@ -9,31 +9,28 @@ use undying_protocol::notes::{Effort, Usage};
 #[derive(Default)]
 pub(crate) struct Statistics {
     pub rows: Vec<Usage>,
-    notebook: Option<Notebook<'static>>,
+    /// The notebook has every row's name.
+    is_published: bool,
 }
 
 impl Statistics {
-    pub fn new(notebook: Notebook<'static>) -> Statistics {
-        Statistics { rows: Vec::new(), notebook: Some(notebook) }
-    }
-
     pub(super) fn row(&mut self, operation: &str, strategy: &str) -> usize {
         let is_same = |row: &Usage| row.operation == operation && row.strategy == strategy;
         self.rows.iter().position(is_same).unwrap_or_else(|| {
             let (operation, strategy) = (operation.into(), strategy.into());
             self.rows.push(Usage { operation, strategy, effort: Effort::default() });
-            self.publish();
+            self.is_published = false;
             self.rows.len() - 1
         })
     }
 
     #[inline(always)]
-    pub(super) fn add(&mut self, row: usize, effort: Effort) {
+    pub(super) fn add(&mut self, row: usize, effort: Effort, notebook: Notebook) {
         let total = &mut self.rows[row].effort;
         *total += Effort { calls: 1, ..effort };
-        // A process that goes on from an image finds its notebook empty.
-        if self.notebook.is_some_and(|notebook| !notebook.update_usage(row, *total)) {
-            self.publish();
+        // A process that goes on from an image may find its notebook empty.
+        if !(self.is_published && notebook.update_usage(row, *total)) {
+            self.publish(notebook);
         }
     }
 
@@ -43,11 +40,12 @@ impl Statistics {
             let row = self.row(&usage.operation, &usage.strategy);
             self.rows[row] = usage;
         }
-        self.publish();
+        self.is_published = false;
     }
 
     #[cold]
-    fn publish(&self) {
-        self.notebook.inspect(|notebook| notebook.publish_usage(&self.rows));
+    pub fn publish(&mut self, notebook: Notebook) {
+        notebook.publish_usage(&self.rows);
+        self.is_published = true;
     }
 }

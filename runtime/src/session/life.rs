@@ -20,7 +20,7 @@ use super::checkpoints::Prologue;
 use super::medium::SharedLog;
 use super::snapshots::Snapshots;
 use super::{Destination, Endpoint, Guard, Session, enter, foreign, stub};
-use crate::collective::{Statistics, Strategies};
+use crate::collective::Strategies;
 
 /// This process took the seat, or is a snapshot of one that did.
 static JOINED: AtomicBool = AtomicBool::new(false);
@@ -111,8 +111,7 @@ pub fn init() -> Result<(), InitError> {
     // SAFETY: `pthread_self` has no preconditions.
     session.life.thread = unsafe { libc::pthread_self() };
     if let Some(tether) = tether {
-        let statistics = Statistics::new(tether.host.notebook(tether.rank));
-        session.objects.strategies = Strategies::new(tether.settings(), statistics);
+        session.objects.strategies = Strategies::new(tether.settings());
         session.settle_in(tether);
     }
     Ok(())
@@ -238,6 +237,8 @@ pub fn finalize() {
         abort(1, &format!("the rank cannot leave its job: {refusal}"));
     }
     session.meet_to_finalize();
+    let notebook = session.endpoint.medium.notebook;
+    session.objects.strategies.statistics.publish(notebook);
     (session.life.snapshots, session.life.finalized) = (None, true);
     session.endpoint.check_nothing_is_missing();
     if session.endpoint.is_replaying() {

@@ -23,6 +23,7 @@ pub struct SharedLog {
     pub(super) tether: Option<&'static Tether>,
     pub(super) rank: Rank,
     pub(super) board: &'static Board,
+    pub(crate) notebook: undying_log::Notebook<'static>,
     pub(super) signals: &'static Signals,
     orders: &'static Orders,
     pool: Arc<Pool>,
@@ -51,6 +52,7 @@ impl SharedLog {
             tether,
             rank,
             board: host.board(rank),
+            notebook: host.notebook(rank),
             signals: host.signals(rank),
             orders: host.orders(rank),
             pool: Pool::new(host.clone(), rank, VolumeId::Messages),
@@ -69,6 +71,11 @@ impl SharedLog {
         let limit =
             if self.before_jump { self.host.prologue_end(self.rank, name) } else { Position::END };
         Reader::new(self.host.clone(), owner, stream).up_to(limit)
+    }
+
+    #[inline]
+    pub(super) fn neighbour(&self, peer: Rank) -> Option<&'static Signals> {
+        self.neighbours[peer.index()]
     }
 
     pub(super) fn want_snapshot_after(&mut self, bytes: u64) {

@@ -89,6 +89,7 @@ impl Guard {
         self.note_rest();
         let yields = if self.life.crowded { YIELDS_WHEN_CROWDED } else { YIELDS_WITH_A_CORE };
         if idleness.rounds <= yields {
+            self.note_core();
             return self.standing_aside(rustix::thread::sched_yield);
         }
         let bell = &self.endpoint.medium.signals.messages;
