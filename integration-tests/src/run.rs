@@ -65,6 +65,12 @@ impl Run {
         }
     }
 
+    /// For a test that counts messages. Otherwise what a collective sends depends on the machine's cores.
+    pub fn with_fixed_strategies(self) -> Run {
+        let fixed = ["allreduce=recursive-doubling", "bcast=binomial", "reduce=binomial", "barrier=dissemination"];
+        self.options(fixed.into_iter().flat_map(|choice| ["--strategy", choice]))
+    }
+
     /// Adds `--kill WHO@WHEN`.
     pub fn kill(self, fault: impl AsRef<OsStr>) -> Run {
         self.option("--kill").option(fault)

@@ -45,6 +45,16 @@ static double seconds_for(void (*call)(MPI_Comm, int), MPI_Comm comm, long calls
     return seconds;
 }
 
+/* Until a log has been trimmed once, it takes fresh pages, which cost more than any strategy. */
+static void warm_up(void) {
+    enum { BLOCK = 32 << 10, EACH_RANK = 192 << 20 };
+    char *blocks = calloc(2 * size, BLOCK);
+    for (long sent = 0; sent < EACH_RANK; sent += (long)size * BLOCK) {
+        MPI_Alltoall(blocks, BLOCK, MPI_BYTE, blocks + size * BLOCK, BLOCK, MPI_BYTE, MPI_COMM_WORLD);
+    }
+    free(blocks);
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -58,6 +68,7 @@ int main(int argc, char **argv) {
     in = malloc(values * sizeof *in);
     out = malloc(values * sizeof *out);
     for (size_t i = 0; i < values; i++) in[i] = out[i] = rank + i;
+    if (n > 8) warm_up();
 
     MPI_Comm comms[MOST_STRATEGIES];
     long calls[MOST_STRATEGIES];
@@ -69,7 +80,6 @@ int main(int argc, char **argv) {
         MPI_Info_create(&info);
         MPI_Info_set(info, key, argv[5 + s]);
         MPI_Comm_dup_with_info(MPI_COMM_WORLD, info, &comms[s]);
-        /* Finding how many calls fill the time is also the warm-up. */
         for (calls[s] = 1; seconds_for(call, comms[s], calls[s]) < atof(argv[3]);) calls[s] *= 2;
     }
     for (int turn = 0; turn < rounds * strategies; turn++) {

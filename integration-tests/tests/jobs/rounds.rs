@@ -15,7 +15,7 @@ pub fn binary() -> PathBuf {
 }
 
 pub fn run(transport: Transport) -> Run {
-    Run::new(RANKS, binary()).transport(transport).arg(ROUNDS.to_string())
+    Run::new(RANKS, binary()).transport(transport).with_fixed_strategies().arg(ROUNDS.to_string())
 }
 
 /// The job, held back until it is fed. Its input's end lets it run free.

@@ -17,7 +17,7 @@ fn a_child_that_was_waited_for_runs_once() {
 
 #[test]
 fn a_child_that_was_still_running_starts_again_and_the_user_is_told() {
-    let run = Run::new(RANKS, program("compressor.c")).stdin(rounds(20));
+    let run = Run::new(RANKS, program("compressor.c")).with_fixed_strategies().stdin(rounds(20));
     let outcome = run.clone().kill("rank:1@msg:15").kill("rank:1@msg:25").succeed();
     assert_only_restarted(&outcome, &[1, 1]);
     outcome.assert_says(&["rank 1 starts a child process again"]);
