@@ -114,7 +114,12 @@ pub fn run(mut options: Options) -> Result<u8, Error> {
 }
 
 /// Each strategy's median seconds for a call. They take turns, so that drift hits them alike.
-fn time_all(trial: &mut Trial, op: Op, bytes: usize, seconds: f64) -> undying_runtime::Result<Vec<f64>> {
+fn time_all(
+    trial: &mut Trial,
+    op: Op,
+    bytes: usize,
+    seconds: f64,
+) -> undying_runtime::Result<Vec<f64>> {
     let mut runners: Vec<_> = op.strategies().map(|it| (it.name, 1, Vec::new())).collect();
     for round in 0..=ROUNDS {
         for (name, calls, times) in &mut runners {

@@ -1,5 +1,7 @@
 //! A reduction over a run of consecutive ranks, grown at either end.
 
+use std::ops::Range;
+
 use crate::schedule::{Area, Schedule, Side, Span};
 
 /// A merge cannot write over its own operand, so the value moves between two homes, and is never
@@ -57,70 +59,62 @@ impl Seats {
     pub fn guest(self, seat: usize) -> Option<usize> {
         (seat < self.pairs).then_some(2 * seat)
     }
+
+    /// Where the tree divides a run of ranks.
+    pub fn split(self, ranks: Range<usize>) -> usize {
+        let middle = (self.of(ranks.start) + self.of(ranks.end - 1)).div_ceil(2);
+        if ranks.len() == 2 {
+            ranks.start + 1
+        } else {
+            self.guest(middle).unwrap_or(self.holder(middle))
+        }
+    }
 }
 
-/// Reduces the vectors of `members` at one of them, `rank`, along the tree of [`Seats`].
-pub(crate) fn fold(schedule: &mut Schedule, members: &[usize], rank: usize, into: Span) {
-    let seats = Seats::new(members.len());
-    Fold { schedule, members, rank, seats, own: into.within(Area::Input) }.join(
-        0,
-        seats.count,
-        into,
-        0,
-    );
+/// Reduces the vectors of `members` at one of them, `rank`. `split` gives the tree: it divides a run of
+/// members, and leaves one alone on the left only of a pair.
+pub(crate) fn fold(
+    schedule: &mut Schedule,
+    members: &[usize],
+    rank: usize,
+    into: Span,
+    split: impl Fn(Range<usize>) -> usize,
+) {
+    let own = into.within(Area::Input);
+    Fold { schedule, members, rank, own, split: &split }.join(0..members.len(), into, 0);
 }
 
 struct Fold<'a> {
     schedule: &'a mut Schedule,
     members: &'a [usize],
     rank: usize,
-    seats: Seats,
     own: Span,
+    split: &'a dyn Fn(Range<usize>) -> usize,
 }
 
 impl Fold<'_> {
-    /// The one member in `count` seats from `first`, if there is only one.
-    fn sole(&self, first: usize, count: usize) -> Option<usize> {
-        (count == 1 && self.seats.guest(first).is_none())
-            .then(|| self.members[self.seats.holder(first)])
-    }
-
     /// `depth` vectors of scratch are in use.
-    fn join(&mut self, first: usize, count: usize, into: Span, depth: usize) {
-        let (half, spare) = (count / 2, Area::Scratch(0).span(depth * into.len, into.len));
-        let (left, right) = match (count, self.seats.guest(first)) {
-            (1, None) => return self.fetch(self.members[self.seats.holder(first)], into),
-            (1, Some(guest)) => (Some(self.members[guest]), Some(self.members[guest + 1])),
-            _ => (self.sole(first, half), self.sole(first + half, half)),
-        };
-        let earlier = match (left, right) {
-            (Some(left), _) if left == self.rank => self.own,
-            (Some(left), Some(right)) if right == self.rank => {
+    fn join(&mut self, run: Range<usize>, into: Span, depth: usize) {
+        match self.members[run.clone()] {
+            [only] if only == self.rank => return self.schedule.copy(self.own, into),
+            [only] => return self.schedule.receive(only, into),
+            [left, right] if right == self.rank => {
                 return self.schedule.merge(left, Side::Left, self.own, into);
             }
-            (Some(left), _) => {
-                self.fetch(left, spare);
-                spare
-            }
-            (None, _) => {
-                self.join(first, half, spare, depth + 1);
-                spare
-            }
-        };
-        match right {
-            Some(right) if right != self.rank => {
-                return self.schedule.merge(right, Side::Right, earlier, into);
-            }
-            Some(own) => self.fetch(own, into),
-            None => self.join(first + half, half, into, depth + 1),
+            _ => {}
         }
-        self.schedule.combine(earlier, into);
-    }
-
-    fn fetch(&mut self, member: usize, into: Span) {
-        match member == self.rank {
-            true => self.schedule.copy(self.own, into),
-            false => self.schedule.receive(member, into),
+        let middle = (self.split)(run.clone());
+        let mut earlier = self.own;
+        if self.members[run.start..middle] != [self.rank] {
+            earlier = Area::Scratch(0).span(depth * into.len, into.len);
+            self.join(run.start..middle, earlier, depth + 1);
+        }
+        match self.members[middle..run.end] {
+            [right] if right != self.rank => self.schedule.merge(right, Side::Right, earlier, into),
+            _ => {
+                self.join(middle..run.end, into, depth + 1);
+                self.schedule.combine(earlier, into);
+            }
         }
     }
 }

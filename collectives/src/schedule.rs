@@ -242,13 +242,16 @@ impl Schedule {
         let (mut last, mut fans) = (None, [false; 2]);
         for step in &self.steps {
             let (direction, peer) = match *step {
-                Step::Receive { peer, .. } | Step::Merge { peer, .. } | Step::Await { peer } => (0, Some(peer)),
+                Step::Receive { peer, .. } | Step::Merge { peer, .. } | Step::Await { peer } => {
+                    (0, Some(peer))
+                }
                 Step::Send { peer, .. } | Step::Signal { peer } => (1, Some(peer)),
                 Step::Multicast { .. } => (1, None),
                 Step::Copy { .. } | Step::Clear { .. } | Step::Combine { .. } => continue,
             };
             let before = last.replace((direction, peer));
-            fans[direction] |= peer.is_none() || before.is_some_and(|it| it.0 == direction && it.1 != peer);
+            fans[direction] |=
+                peer.is_none() || before.is_some_and(|it| it.0 == direction && it.1 != peer);
         }
         fans == [true; 2]
     }

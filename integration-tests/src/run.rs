@@ -67,7 +67,12 @@ impl Run {
 
     /// For a test that counts messages. Otherwise what a collective sends depends on the machine's cores.
     pub fn with_fixed_strategies(self) -> Run {
-        let fixed = ["allreduce=recursive-doubling", "bcast=binomial", "reduce=binomial", "barrier=dissemination"];
+        let fixed = [
+            "allreduce=recursive-doubling",
+            "bcast=binomial",
+            "reduce=binomial",
+            "barrier=dissemination",
+        ];
         self.options(fixed.into_iter().flat_map(|choice| ["--strategy", choice]))
     }
 

@@ -59,7 +59,8 @@ pub fn main(options: &Options) -> Result<()> {
         job.args([options.seconds.to_string(), options.runs.to_string(), "auto".into()]);
         let times = measure(job.args(op.strategies().map(|strategy| strategy.name)))?;
         let (automatic, forced) = times.split_first().ok_or("the job printed nothing")?;
-        let best = forced.iter().zip(op.strategies()).min_by(|a, b| a.0.median().total_cmp(&b.0.median()));
+        let best =
+            forced.iter().zip(op.strategies()).min_by(|a, b| a.0.median().total_cmp(&b.0.median()));
         let (best, strategy) = best.ok_or("the job printed too little")?;
         let (ratio, name) = (automatic.median() / best.median(), strategy.name);
         println!("| {op} | {ranks} | {bytes} | {automatic} | {best} | {name} | {ratio:.2} |");
@@ -67,7 +68,10 @@ pub fn main(options: &Options) -> Result<()> {
     }
     let within = ratios.iter().filter(|&&ratio| ratio <= TOLERANCE).count();
     let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-    println!("\n{within} of {} rows are within 10%. The geometric mean is {mean:.3}.", ratios.len());
+    println!(
+        "\n{within} of {} rows are within 10%. The geometric mean is {mean:.3}.",
+        ratios.len()
+    );
     Ok(())
 }
 
@@ -91,7 +95,9 @@ fn measure(job: &mut Command) -> Result<Vec<Samples>> {
         return Err(format!("{job:?}: {}", output.status).into());
     }
     let times = |line: &str| -> Result<Samples> {
-        Ok(Samples::new(line.split(' ').skip(1).map(str::parse).collect::<std::result::Result<_, _>>()?))
+        Ok(Samples::new(
+            line.split(' ').skip(1).map(str::parse).collect::<std::result::Result<_, _>>()?,
+        ))
     };
     String::from_utf8(output.stdout)?.lines().map(times).collect()
 }

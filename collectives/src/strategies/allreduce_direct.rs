@@ -4,7 +4,7 @@
 //!
 //! Every rank reads every other's vector out of its log, and all do the same sums. It takes one step.
 
-use crate::partial::fold;
+use crate::partial::{Seats, fold};
 use crate::{Area, Op, Request, Schedule, Strategy};
 
 pub(super) const STRATEGY: Strategy = Strategy {
@@ -17,5 +17,6 @@ pub(super) const STRATEGY: Strategy = Strategy {
 fn plan(schedule: &mut Schedule, request: &Request) {
     schedule.multicast(request.others(), Area::Input.span(0, request.len));
     let everyone: Vec<_> = (0..request.size).collect();
-    fold(schedule, &everyone, request.rank, Area::Output.span(0, request.len));
+    let (seats, result) = (Seats::new(request.size), Area::Output.span(0, request.len));
+    fold(schedule, &everyone, request.rank, result, |run| seats.split(run));
 }

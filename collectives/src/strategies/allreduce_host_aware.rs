@@ -7,7 +7,7 @@
 
 use super::allreduce_recursive_doubling;
 use super::hosts::Hosts;
-use crate::partial::fold;
+use crate::partial::{Seats, fold};
 use crate::{Area, Op, Request, Schedule, Strategy};
 
 pub(super) const STRATEGY: Strategy = Strategy {
@@ -26,7 +26,8 @@ fn plan(schedule: &mut Schedule, request: &Request) {
     }
     let mut value = input;
     if hosts.neighbours.len() > 1 {
-        fold(schedule, &hosts.neighbours, request.rank, result);
+        let seats = Seats::new(hosts.neighbours.len());
+        fold(schedule, &hosts.neighbours, request.rank, result, |run| seats.split(run));
         value = result;
     }
     let leader_of = |host| hosts.leaders[host];

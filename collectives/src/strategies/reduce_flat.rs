@@ -3,7 +3,7 @@
 //! Traffic: p − 1 messages of n bytes
 //!
 //! The root reduces straight out of the other ranks' logs, so none of those ever waits. The bits are
-//! those of an allreduce.
+//! those of the binomial tree.
 
 use crate::partial::fold;
 use crate::{Area, Op, Request, Schedule, Strategy};
@@ -15,9 +15,12 @@ pub(super) const STRATEGY: Strategy = Strategy {
     plan,
 };
 
-fn plan(schedule: &mut Schedule, &Request { rank, size, root, len, .. }: &Request) {
-    match rank == root {
-        true => fold(schedule, &(0..size).collect::<Vec<_>>(), rank, Area::Output.span(0, len)),
-        false => schedule.send(root, Area::Input.span(0, len)),
+fn plan(schedule: &mut Schedule, &Request { rank, size, root, len, commutative, .. }: &Request) {
+    if rank != root {
+        return schedule.send(root, Area::Input.span(0, len));
     }
+    let top = if commutative { root } else { 0 };
+    let members: Vec<_> = (top..size).chain(0..top).collect();
+    let result = Area::Output.span(0, len);
+    fold(schedule, &members, rank, result, |run| run.start + run.len().next_power_of_two() / 2);
 }

@@ -205,17 +205,24 @@ fn scans_keep_rank_order() {
 }
 
 #[test]
-fn reduce_needs_an_output_only_at_the_root() {
+fn reduce_needs_an_output_only_at_the_root_and_has_the_same_bits_by_each_strategy() {
+    let at_root = |case: &Case, root: usize, join| {
+        let processes = (0..case.size()).map(|rank| {
+            let reduce = Collective::Reduce { root: root_for(rank, root), len: LEN };
+            let mut brief = case.brief(rank, reduce);
+            brief.combining.in_place &= rank == root;
+            let outputs = if rank == root { LEN } else { 0 };
+            Process::new(brief, case.strategy, vector(rank, LEN), (outputs, 0))
+        });
+        run_with(processes, join).swap_remove(root).output
+    };
     for case in Case::all(Some(Op::Reduce)) {
+        let binomial =
+            Case { strategy: case.strategy.and(Some(Op::Reduce.fallback())), ..case.clone() };
         for root in case.roots() {
-            let outputs = run((0..case.size()).map(|rank| {
-                let reduce = Collective::Reduce { root: root_for(rank, root), len: LEN };
-                let mut brief = case.brief(rank, reduce);
-                brief.combining.in_place &= rank == root;
-                let outputs = if rank == root { LEN } else { 0 };
-                Process::new(brief, case.strategy, vector(rank, LEN), (outputs, 0))
-            }));
-            case.assert_reduced(&outputs[root], LEN);
+            case.assert_reduced(&at_root(&case, root, |left, right| format!("{left}{right}")), LEN);
+            let bracketed = |case| at_root(case, root, |left, right| format!("({left}{right})"));
+            assert_eq!(bracketed(&case), bracketed(&binomial), "{case:?}");
         }
     }
 }

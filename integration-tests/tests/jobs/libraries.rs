@@ -87,7 +87,8 @@ fn scalapack_passes_its_testers() {
         assert!(count(" tests completed and passed residual checks.") > Some(0), "{clean}");
         assert_eq!(count(" tests completed and failed residual checks."), Some(0), "{clean}");
 
-        let killed = run.with_fixed_strategies().kill("rank:0@msg:400").kill("rank:2@msg:900").succeed();
+        let killed =
+            run.with_fixed_strategies().kill("rank:0@msg:400").kill("rank:2@msg:900").succeed();
         assert_eq!(verdicts(&killed), verdicts(&clean));
         assert_eq!(killed.restarted_ranks(), [0, 2]);
     }

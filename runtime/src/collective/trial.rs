@@ -82,6 +82,7 @@ fn task<'a>(
     };
     let sum = || Builtin::new(Predefined::Sum, input.datatype()).map(Operation::Builtin);
     let operation = matches!(op, Op::Allreduce | Op::Reduce).then(sum).transpose()?;
-    let [input, output] = [input, output].map(|whole| Items::Uniform { whole: whole.clone(), each });
+    let [input, output] =
+        [input, output].map(|whole| Items::Uniform { whole: whole.clone(), each });
     Ok(Task { communicator, collective, input, output, operation })
 }

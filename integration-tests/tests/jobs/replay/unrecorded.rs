@@ -5,7 +5,9 @@ use undying_integration_tests::{Outcome, Run, program};
 use super::{RANKS, assert_only_restarted, assert_same_results, rounds, with_inputs};
 
 fn run(how: &str) -> Run {
-    with_inputs(Run::new(RANKS, program("unrecorded.c")).with_fixed_strategies()).arg(how).stdin(rounds(20))
+    with_inputs(Run::new(RANKS, program("unrecorded.c")).with_fixed_strategies())
+        .arg(how)
+        .stdin(rounds(20))
 }
 
 fn ends_right_after_a_kill(run: Run) -> Outcome {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use undying_integration_tests::{Outcome, Run, undying};
+use undying_integration_tests::{Outcome, Run, rust_example, undying};
 
-use super::{ALL, job, recorded, resume, statistics, steps, stopped_at, summary};
+use super::{ALL, inspect, job, recorded, resume, statistics, steps, stopped_at, summary};
 
 /// A table with the same `rules` for one host, whatever its cores.
 fn table(rules: &[(&str, u32, &str)]) -> String {
@@ -41,7 +41,7 @@ fn a_communicator_outranks_the_job_and_the_job_outranks_the_table() {
     let outcome = recorded(run.options(["--strategy", "allreduce=ring"])).succeed();
     let wanted = ["allreduce=direct", "allreduce=host-aware", "allreduce=ring", "bcast=pipelined"];
     assert_eq!(calls(&outcome), wanted.map(|name| (name.to_owned(), 3)).into());
-    let text = super::inspect(&outcome, "summary").succeed().stdout;
+    let text = inspect(&outcome, "summary").succeed().stdout;
     assert!(
         text.lines().any(|line| line.split_whitespace().eq([
             "bcast=pipelined",
@@ -129,4 +129,40 @@ fn a_rank_that_is_replayed_alone_uses_the_jobs_strategies() {
         "{replayed}"
     );
     assert!(!replayed.stderr.contains("going on"), "{replayed}");
+}
+
+#[test]
+fn a_programs_own_strategy_is_checked_run_and_replayed() {
+    let run = Run::new(4, rust_example("own_strategy")).options(["--strategy", "bcast=user:chain"]);
+    let outcome = recorded(run.kill("rank:1@msg:9")).succeed();
+    assert_eq!(outcome.restarted_ranks(), [1]);
+    assert_eq!(calls(&outcome), [("bcast=chain".to_owned(), 4 * 20)].into());
+    assert!(outcome.stdout.contains("the strategy overrun plans"), "{outcome}");
+}
+
+#[test]
+fn tune_writes_a_table_that_jobs_then_choose_from() {
+    let kept = "undying-tuning 1\nbcast hosts 2 0 pipelined\n";
+    let tune = Run::bare(undying()).args(["tune", "-n", "2", "--time", "1ms", "--output", "table"]);
+    let written = String::from_utf8(tune.file("table", kept).succeed().file("table")).unwrap();
+    let rules: Vec<Vec<_>> =
+        written.lines().skip(2).map(|it| it.split_whitespace().collect()).collect();
+    assert!(rules.contains(&vec!["bcast", "hosts", "2", "0", "pipelined"]), "{written}");
+
+    let ops = ["allreduce", "bcast", "alltoall", "allgather", "reduce", "barrier"];
+    let run =
+        job(2, &["once", "8"]).args(ops).file("table", &*written).options(["--tuning", "table"]);
+    let smallest = rules.iter().filter(|rule| rule[1] != "hosts" && rule[3] == "0");
+    let wanted: BTreeMap<_, _> =
+        smallest.map(|rule| (format!("{}={}", rule[0], rule[4]), 2)).collect();
+    assert_eq!(calls(&recorded(run).succeed()), wanted);
+}
+
+#[test]
+fn a_job_that_was_stored_without_strategies_runs_as_it_did() {
+    let stopped = stopped_at(steps(3, 20, 8), 3, 10);
+    fs::remove_file(stopped.path("job/strategies")).unwrap();
+    resume(&stopped).args(["--from-start", "--record"]).succeed();
+    let first = ["allreduce=recursive-doubling", "alltoall=direct", "bcast=binomial"];
+    assert_eq!(calls(&stopped), first.map(|name| (name.to_owned(), 3 * 20)).into());
 }

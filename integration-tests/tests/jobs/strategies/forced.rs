@@ -94,7 +94,7 @@ fn what_each_logs_matches_its_formula() {
 }
 
 fn sections_need_no_set_up_and_survive_kills(transport: Transport) {
-    let run = job(6, &["sections"]).transport(transport).kill("rank:1@msg:37").kill("rank:2@msg:1");
+    let run = job(6, &["sections"]).transport(transport).kill("rank:1@msg:22").kill("rank:2@msg:1");
     let outcome = recorded(run).succeed();
     assert_eq!(outcome.restarted_ranks(), [1, 2]);
     let (summary, megabyte) = (summary(&outcome), 8 * ((1 << 17) + 3));
