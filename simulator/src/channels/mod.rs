@@ -2,6 +2,8 @@
 
 pub mod oracle;
 pub mod plan;
+#[cfg(test)]
+mod scenarios;
 
 use oracle::{Flow, Note};
 use plan::Act;
@@ -39,7 +41,8 @@ pub enum Attempt {
 }
 
 fn body(seed: u64, size: usize) -> Vec<u8> {
-    words(seed).flat_map(u64::to_le_bytes).take(size).collect()
+    let words: Vec<_> = words(seed).take(size.div_ceil(8)).map(u64::to_le_bytes).collect();
+ words.as_flattened()[..size].to_vec()
 }
 
 fn read(flow: Flow, parcels: &mut Parcels) -> Option<Note> {

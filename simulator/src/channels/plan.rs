@@ -38,10 +38,10 @@ pub enum Act {
     },
 }
 
-/// Gives a third of all plans channels. A rank waits only for what was sent in an earlier round.
+/// Gives a fifth of all plans channels. A rank waits only for what was sent in an earlier round.
 pub fn add_to(plan: &mut Plan) {
     let random = &mut Rng::with_seed(plan.seed);
-    if random.u8(..3) > 0 {
+    if random.u8(..5) > 0 {
         return;
     }
     let mut routing = || if random.bool() { Routing::Mesh } else { Routing::Direct };
