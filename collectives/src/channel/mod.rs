@@ -116,8 +116,8 @@ impl Sort {
 }
 
 impl Channels {
-    /// It sends nothing. `before_jump` says that the prologue is being replayed for a checkpoint.
-    pub fn open(&mut self, shape: Shape, address: Address, before_jump: bool) -> Result<ChannelId> {
+    /// It sends nothing.
+    pub fn open(&mut self, shape: Shape, address: Address) -> Result<ChannelId> {
         if self.open.len() == MAX_CHANNELS || self.made == i32::MAX as u32 {
             return Err(Refusal::Order(format!(
                 "a rank may have {MAX_CHANNELS} engines, brackets and streams at once; free some"
@@ -139,7 +139,7 @@ impl Channels {
             }
         };
         self.made += 1;
-        let port = Port::new(address, sources, before_jump);
+        let port = Port::new(address, sources);
         self.open.insert(ChannelId(self.made), Channel { port, machine, is_drained: false });
         Ok(ChannelId(self.made))
     }

@@ -33,10 +33,6 @@ pub(super) struct Port {
     /// Scratch space for the receivers of one packet.
     #[serde(skip)]
     audience: Vec<Rank>,
-    /// The prologue is being replayed before a jump. How much was relayed in it depended on timing,
-    /// and the checkpoint accounts for all of that, so nothing is relayed now.
-    #[serde(skip)]
-    is_muted: bool,
 }
 
 /// A port and its endpoint, for the length of a call.
@@ -46,13 +42,13 @@ pub(super) struct Plug<'p, M: Medium, B> {
 }
 
 impl Port {
-    pub fn new(address: Address, mut sources: Vec<usize>, is_muted: bool) -> Port {
+    pub fn new(address: Address, mut sources: Vec<usize>) -> Port {
         sources.sort_unstable();
         sources.dedup();
         sources.retain(|&source| source != address.rank);
         let sources = sources.into_iter().map(|source| address.members[source]).collect();
         let (relayed, intakes, spare, audience) = Default::default();
-        Port { address, sources, relayed, intakes, spare, audience, is_muted }
+        Port { address, sources, relayed, intakes, spare, audience }
     }
 }
 
@@ -79,11 +75,10 @@ impl<M: Medium, B: Buffer> Plug<'_, M, B> {
 
 impl<M: Medium, B: Buffer> Wire for Plug<'_, M, B> {
     fn send(&mut self, peers: impl Iterator<Item = usize>, lane: Lane, head: Head, body: &[u8]) {
-        let Port { address: Address { context, members, .. }, relayed, audience, is_muted, .. } =
+        let Port { address: Address { context, members, .. }, relayed, audience, .. } =
             self.port;
         let (class, tag) = match lane {
             Lane::Program => (Class::Point, Tag(0)),
-            _ if *is_muted => return,
             Lane::Relay(lane) | Lane::Single(lane) => (Class::Background, Tag(lane as i32)),
         };
         let envelope = Envelope { peer: Rank(0), context: *context, tag, class };

@@ -85,3 +85,12 @@ fn a_job_resumes_with_traffic_in_flight(transport: Transport) {
     assert_finished(&rest, RANKS, 40);
     assert_eq!(rest.restarted_ranks(), [2], "{rest}");
 }
+
+#[test]
+fn ranks_go_on_elsewhere_after_their_host_is_lost() {
+    let hosts = ["--launcher", "fork", "--hosts", "a:2,b:2", "--spare", "c", "--host-timeout", "5s"];
+    let run = channels(4, RELAYED).arg("40").options(hosts);
+    let outcome = run.kill("host:b@msg:330").succeed();
+    assert_finished(&outcome, 4, 40);
+    outcome.assert_says(&["host b was lost"]);
+}

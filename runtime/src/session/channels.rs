@@ -83,13 +83,13 @@ impl Session {
         if communicator.remote_group().is_some() {
             return Err(Refusal::Argument("it takes no intercommunicator; merge it first".into()));
         }
-        let (channels, endpoint) = self.channels()?;
+        let channels = self.channels()?.0;
         let address = Address {
             context: communicator.private_context(),
             members: communicator.group().members().to_vec(),
             rank: communicator.rank(),
         };
-        let id = channels.open(shape, address, endpoint.medium.before_jump)?;
+        let id = channels.open(shape, address)?;
         self.objects.voters.by_engine.extend(voter.map(|voter| (id, voter)));
         Ok(id)
     }

@@ -58,7 +58,7 @@ impl User {
                 members: Rank::all(endpoint.ranks()).collect(),
                 rank: endpoint.medium.rank.index(),
             };
-            user.channels.open(shape, address, endpoint.medium.before_jump).unwrap();
+            user.channels.open(shape, address).unwrap();
         }
         user
     }

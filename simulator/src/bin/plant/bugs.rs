@@ -14,6 +14,7 @@ const LEDGER: &str = "protocol/src/ledger.rs";
 pub const RARE: &[&str] = &[
     "end-a-recovery-before-regenerating",
     "end-a-prologue-among-flits",
+    "act-before-passing-votes-on",
     "cancel-a-receive-that-sent-a-receipt",
     "end-a-recovery-with-matches-unclaimed",
 ];
@@ -29,12 +30,6 @@ pub const ON_HOSTS: &[&str] = &[
 ];
 
 pub const BUGS: &[Bug] = &[
-    Bug {
-        name: "relay-again-before-a-jump",
-        file: "collectives/src/channel/port.rs",
-        right: "_ if *is_muted => return,",
-        wrong: "_ if *is_muted && body.len() == usize::MAX => return,",
-    },
     Bug {
         name: "relay-all-origins-in-one-lane",
         file: "collectives/src/rootless/mod.rs",
