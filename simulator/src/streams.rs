@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use undying_protocol::custody::{self, Piece};
+use undying_protocol::custody::Piece;
 use undying_protocol::ledger::Ledger;
 use undying_protocol::link::Inbox;
 use undying_protocol::stream::{Record, StreamId, StreamReader, StreamWriter, WORD_BYTES, Word};
@@ -53,18 +53,7 @@ impl Stream {
         while self.tail() < piece.start {
             self.bytes.extend(GAP.0.to_le_bytes());
         }
-        let (start, source) = (piece.start.0 as usize, piece.bytes.clone());
-        let known = self.bytes.len() - start;
-        for (new, _) in (Stream { bytes: source, ..Stream::default() }).records(Position::START) {
-            let at = piece.start.plus(new.start.0 as usize);
-            if self
-                .record(at)
-                .is_some_and(|old| custody::has_grown(piece.stream, old.word, new.word))
-            {
-                self.bytes[at.0 as usize..][..WORD_BYTES]
-                    .copy_from_slice(&new.word.0.to_le_bytes());
-            }
-        }
+        let known = self.bytes.len() - piece.start.0 as usize;
         self.bytes.extend(piece.bytes.get(known..).unwrap_or_default());
         true
     }

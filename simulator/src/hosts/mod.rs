@@ -128,6 +128,8 @@ pub struct HostFaults {
     pub blows: Vec<Blow>,
     pub rate: u32,
     pub overlap: bool,
+    /// A blow waits for a shipment or a line to be stored, since a later one would cover its flaws.
+    pub on_cue: bool,
     /// The launcher and the agents get on with their work.
     pub pace: u32,
     /// An agent begins to ship its determinants.
@@ -146,7 +148,8 @@ impl HostFaults {
             blows,
             rate: one_of(&[3, 10, 30]),
             overlap: one_of(&[0, 0, 0, 1]) == 1,
-            pace: one_of(&[100, 400, 1000]),
+            on_cue: one_of(&[0, 0, 1]) == 1,
+            pace: one_of(&[40, 100, 400, 1000]),
             shipments: one_of(&[0, 10, 100]),
             healings: 500,
             most_carried: one_of(&[100, MOST_CARRIED as u32, MOST_CARRIED as u32]) as usize,
@@ -159,6 +162,7 @@ impl HostFaults {
             blows: vec![Blow::Kill, Blow::Silence, Blow::Kill, Blow::Migrate],
             rate: (200 / ranks).max(1),
             overlap: false,
+            on_cue: false,
             pace: 1000,
             shipments: 10,
             healings: 1000,
@@ -174,8 +178,16 @@ impl World {
         if machine.chance(faults.shipments) {
             self.begin_shipment(machine.any_rank());
         }
+        let stored = || [Count::Shipments, Count::Lines].map(|it| machine.report.borrow()[it]);
+        let (before, shipper) = (stored(), self.shipments.first().map(|shipment| shipment.host));
         if machine.chance(self.faults.hosts.pace) {
             self.advance_hosts();
+        }
+        if self.faults.hosts.on_cue {
+            return self.strike_on_cue(
+                shipper.filter(|_| stored()[0] > before[0]),
+                stored()[1] > before[1],
+            );
         }
         let faults = &mut self.faults.hosts;
         let is_calm = self.moving.is_none() && self.silent.is_none();
@@ -186,6 +198,16 @@ impl World {
             && let Some(blow) = faults.blows.pop()
         {
             self.strike(blow, rank, host);
+        }
+    }
+
+    fn strike_on_cue(&mut self, shipper: Option<HostId>, has_new_line: bool) {
+        let is_due = has_new_line || shipper.is_some() && self.moving.is_none();
+        if is_due && self.machine.chance(500) && self.faults.hosts.blows.pop().is_some() {
+            match shipper {
+                Some(host) if !has_new_line => self.lose_host(host),
+                _ => self.must_restart = true,
+            }
         }
     }
 

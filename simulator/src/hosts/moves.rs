@@ -186,14 +186,14 @@ impl World {
 
     fn arrive(&mut self, Move { ranks, received, mut carried, .. }: Move) {
         let machine = self.machine.clone();
-        let survivor = machine.map.host_of(machine.any_rank());
-        let host = survivor.filter(|&host| machine.map.is_reachable(host) && machine.chance(500));
-        let host = host.unwrap_or_else(|| machine.map.add_host());
-        machine.map.settle(&ranks, host);
-        machine.note(
-            if self.line.is_some() { Count::MovesFromLine } else { Count::MovesFromStart },
-            host,
-        );
+        let (some, others) = ranks.split_at(machine.below(ranks.len()));
+        for group in [some, others].into_iter().filter(|group| !group.is_empty()) {
+            let survivor = machine.map.host_of(machine.any_rank());
+            let host = survivor.filter(|&it| machine.map.is_reachable(it) && machine.chance(500));
+            machine.map.settle(group, host.unwrap_or_else(|| machine.map.add_host()));
+        }
+        let count = if self.line.is_some() { Count::MovesFromLine } else { Count::MovesFromStart };
+        machine.note(count, &ranks);
         match self.line.clone() {
             Some(line) => self.load(&line, |rank| ranks.contains(&rank)),
             None => ranks.iter().for_each(|&rank| {

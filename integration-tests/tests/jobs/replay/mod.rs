@@ -2,6 +2,7 @@
 
 mod children;
 mod files;
+mod hosts;
 mod input;
 mod sources;
 mod unrecorded;

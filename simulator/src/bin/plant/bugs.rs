@@ -23,7 +23,6 @@ pub const RARE: &[&str] = &[
 pub const ON_HOSTS: &[&str] = &[
     "carry-no-determinants",
     "ship-past-the-cut",
-    "forget-polls-that-grew",
     "show-output-before-its-determinants",
     "send-while-a-line-is-cut",
     "leave-the-survivors-determinants-unkept",
