@@ -99,7 +99,7 @@ pub fn copy_runs(from: &mut sealed::Reader, to: &mut sealed::Writer) -> io::Resu
 
 /// Whether a record only fills the place of others, in a log that was loaded with gaps.
 pub fn is_padding(record: Record) -> bool {
-    record.word.kind() == crate::writer::PADDING
+    record.word.kind() == undying_protocol::stream::PADDING
 }
 
 pub fn finish(file: &mut sealed::Writer) -> io::Result<()> {

@@ -28,6 +28,8 @@ unsafe impl Shared for Gates {}
 unsafe impl Shared for Board {}
 // SAFETY: as above.
 unsafe impl Shared for DaemonBoard {}
+// SAFETY: as above.
+unsafe impl Shared for crate::Loan {}
 
 const _: () = assert!(size_of::<Board>() <= BOARD_BYTES && size_of::<DaemonBoard>() <= BOARD_BYTES);
 
@@ -220,4 +222,5 @@ impl Board {
 pub struct DaemonBoard {
     /// One more than the highest slot of the spill file that has been used.
     pub spill_slots: AtomicU64,
+    pub desk: crate::Desk,
 }

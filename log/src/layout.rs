@@ -6,7 +6,7 @@
 //!
 //! rank's part    | board | live, volatile and durable needs | prologue ends | notebook | messages | journal |
 //! volume         | slots in use, and hollow | opened | discarded | cuts | their generations | directory | segment 0 | segment 1 | ...
-//! daemon's part  | board | spilled | waived | dropped | reported | alerts | spill directory | inbox |
+//! daemon's part  | board | spilled | waived | dropped | reported | alerts | spill directory | loans | inbox |
 //! ```
 //!
 //! The rows of marks hold one word for each of the rank's streams.
@@ -17,10 +17,10 @@ use undying_protocol::Rank;
 use undying_protocol::custody::STREAMS;
 use undying_protocol::stream::StreamId;
 
-use crate::Gates;
 use crate::board::{Orders, Signals};
 use crate::epochs::{Custody, Epochs};
 use crate::notebook::NOTEBOOK_BYTES;
+use crate::{Gates, Loan};
 
 pub const SEGMENT_BYTES: usize = 256 << 10;
 /// The size of the table in which the ranks of a host note the files that they change.
@@ -100,8 +100,13 @@ impl Layout {
         aligned(self.row(4)) + NOTEBOOK_BYTES + 2 * self.volume_bytes()
     }
 
+    /// Where the loans start, from the start of the daemon's part.
+    pub fn loans(&self) -> usize {
+        (self.row(5) + 8 * self.spill_slots).next_multiple_of(align_of::<Loan>())
+    }
+
     fn daemon_part_bytes(&self) -> usize {
-        aligned(self.row(5) + 8 * self.spill_slots) + self.volume_bytes()
+        aligned(self.loans() + self.ranks as usize * size_of::<Loan>()) + self.volume_bytes()
     }
 
     pub fn rank_part(&self, rank: Rank) -> Range<usize> {

@@ -89,7 +89,7 @@ impl Host {
 impl Writer {
     /// Adds to this inbox what it lacks of all that is kept of the stream of `neighbour`, which has
     /// stopped for good. It may be cut short anywhere, and repeated.
-    pub fn take_over_from(&mut self, neighbour: Rank) {
+    pub(crate) fn take_over_from(&mut self, neighbour: Rank) {
         let (host, rank) = (self.pool().host.clone(), self.pool().rank);
         let (source, inbox) = (StreamId::To(rank), StreamId::From(neighbour));
         let prologue = host.kept_for_prologue(neighbour, source);

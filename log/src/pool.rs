@@ -23,7 +23,8 @@ const WORKING_SLOTS: usize = 4;
 /// For a writer that takes no snapshots itself.
 const ASSUMED_LAP: u64 = 128 << 20;
 
-/// The slots of one volume. One process at a time has a pool for it.
+/// The slots of one volume. One process at a time has a pool for it, except that a rank and its
+/// daemon share the inboxes: each takes a slot there by swapping its entry.
 pub struct Pool {
     pub(crate) host: Arc<Host>,
     pub(crate) rank: Rank,
@@ -84,12 +85,14 @@ impl Pool {
 
     /// Gives `segment` a slot that starts with an empty word, and returns the slot's address.
     pub(crate) fn open(&self, segment: Segment) -> *mut u8 {
-        let volume = self.volume();
-        let slot = self.take_slot(segment);
+        let (volume, is_shared) = (self.volume(), self.id == VolumeId::Inbox);
+        let slot = if is_shared { self.reserve(segment) } else { self.take_slot(segment) };
         fail_point::reach("segment-taken");
-        let (entry, address) = (&volume.directory()[slot], volume.slot_address(slot));
-        // SAFETY: the slot is aligned and within this process's writable part.
-        publication::reuse(entry, unsafe { AtomicU64::from_ptr(address.cast()) }, segment.0);
+        let (first, address) = (volume.first_word(slot), volume.slot_address(slot));
+        match is_shared {
+            true => first.store(0, Relaxed),
+            false => publication::reuse(&volume.directory()[slot], first, segment.0),
+        }
         fail_point::reach("segment-entered");
         volume.opened(segment.stream()).store(segment.number() + 1, Release);
 
@@ -98,6 +101,30 @@ impl Pool {
             self.host.signals(self.rank).snapshot_wanted.store(true, Relaxed);
         }
         address
+    }
+
+    /// The slot of an inbox's segment. A new one is found by no reader until it is announced.
+    pub(crate) fn reserve(&self, segment: Segment) -> usize {
+        segment.find(self.volume().directory(), 0).unwrap_or_else(|| {
+            loop {
+                let slot = self.take_slot(segment);
+                if self.claim(slot, segment) {
+                    fail_point::reach("segment-reserved");
+                    return slot;
+                }
+            }
+        })
+    }
+
+    /// Names a slot that was found free. False if another process has taken it since.
+    fn claim(&self, slot: usize, name: Segment) -> bool {
+        let entry = &self.volume().directory()[slot];
+        let seen = entry.load(SeqCst);
+        let is_ours = self.is_reusable(&AtomicU64::new(seen), &mut 0)
+            && entry.compare_exchange(seen, name.0, SeqCst, SeqCst).is_ok();
+        // A reader that sees any of the new contents must also see that the entry has changed.
+        std::sync::atomic::fence(SeqCst);
+        is_ours
     }
 
     /// The slot of a stream's last segment.
@@ -175,8 +202,8 @@ impl Pool {
 
     fn grow(&self, segment: Segment) -> usize {
         let volume = self.volume();
-        let slot = volume.directory().len();
-        volume.slots_used().store(slot as u64 + 1, Release);
+        let slot = volume.directory().len().min(self.host.layout.slots - 1);
+        volume.slots_used().fetch_max(slot as u64 + 1, Release);
         // Most streams never fill their first segment. For the others, one call beats 64 faults.
         if segment.number() > 0 {
             self.populate(slot);
@@ -209,10 +236,16 @@ impl Pool {
         let lap = self.lap.load(Relaxed) as usize / SEGMENT_BYTES;
         let volume = self.volume();
         for slot in state.free.split_off(state.free.len().min(lap + lap / 4 + WORKING_SLOTS)) {
-            volume.directory()[slot].store(0, Relaxed);
-            // As with reuse, a reader that sees the hole must also see that the entry has changed.
-            std::sync::atomic::fence(SeqCst);
+            let entry = &volume.directory()[slot];
+            if self.id != VolumeId::Inbox {
+                entry.store(0, Relaxed);
+                // As with reuse, a reader that sees the hole must also see that the entry has changed.
+                std::sync::atomic::fence(SeqCst);
+            } else if !self.claim(slot, Segment::never(StreamId::From(self.rank))) {
+                continue;
+            }
             let _ = self.host.advise(volume.slot_range(slot), Advice::LinuxRemove);
+            entry.store(0, Release);
             state.cold.push(slot);
         }
     }
@@ -259,6 +292,13 @@ impl Pool {
         Segment::in_entry(entry).is_none_or(|segment| {
             let (stream, end) = (segment.stream(), segment.end());
             let opened = volume.opened(stream).load(Acquire);
+            if let StreamId::From(peer) = stream
+                && (segment.number() >= opened || host.loan(self.rank, peer).is_publishing())
+            {
+                // The other process may be about to write to it.
+                *heads += 1;
+                return false;
+            }
             if segment.number() >= opened {
                 // Its writer died before it was announced, and it must not be found again.
                 entry.store(0, Release);

@@ -9,7 +9,6 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use undying_protocol::control::Settings;
 use undying_protocol::ledger::Ledger;
-use undying_protocol::link::Inbox;
 use undying_protocol::stream::{StreamId, StreamReader, StreamWriter, Word};
 use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Position, Rank};
@@ -118,7 +117,7 @@ impl Log {
     /// Dies after `stores` of the stores by which a writer moves to the next segment.
     fn die_between_segments(&mut self, stores: usize) {
         let number = number_of(self.writer.tail()) + 1;
-        assert!(self.writer.place_at(start_of(number), 0));
+        self.writer.close_segment();
         if stores == 1 {
             return;
         }

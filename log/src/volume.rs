@@ -8,12 +8,11 @@
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use undying_protocol::stream::{StreamId, Word};
+use undying_protocol::stream::{PADDING, StreamId, Word};
 use undying_protocol::{Position, Rank};
 
-use crate::writer::PADDING;
 use crate::{Host, SEGMENT_BYTES};
 
 const NUMBER_BITS: u32 = 40;
@@ -32,6 +31,11 @@ pub struct Segment(pub u64);
 impl Segment {
     pub fn new(stream: StreamId, number: u64) -> Segment {
         Segment((stream.index() as u64) << NUMBER_BITS | (number + 1))
+    }
+
+    /// A name in `stream` that no segment will ever have.
+    pub fn never(stream: StreamId) -> Segment {
+        Segment::new(stream, (1 << NUMBER_BITS) - 2)
     }
 
     pub fn in_entry(entry: &AtomicU64) -> Option<Segment> {
@@ -153,6 +157,15 @@ impl<'h> Volume<'h> {
     pub fn cut(self, stream: StreamId) -> (&'h AtomicU64, &'h AtomicU64) {
         let word = |row| &self.host.row(self.start, row)[stream.index()];
         (word(2), word(3))
+    }
+
+    pub fn mark_cut(self, stream: StreamId, generation: u64, tail: Position) {
+        let (position, marked) = self.cut(stream);
+        // An earlier writer may have made this cut.
+        if marked.load(Relaxed) != generation {
+            position.store(tail.0, Relaxed);
+            marked.store(generation, Release);
+        }
     }
 
     /// The entries of the slots that have ever been used.

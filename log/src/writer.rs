@@ -3,11 +3,10 @@
 use std::ptr::{from_ref, null_mut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use undying_protocol::Position;
-use undying_protocol::link::Inbox;
-use undying_protocol::stream::{MAX_BODY, StreamId, StreamWriter, WORD_BYTES, Word};
+use undying_protocol::stream::{MAX_BODY, PADDING, StreamId, StreamWriter, WORD_BYTES, Word};
 
 use crate::epochs::{Custody, Epochs};
 use crate::volume::{Segment, number_of, offset_of, start_of};
@@ -15,8 +14,6 @@ use crate::{Pool, Role, SEGMENT_BYTES, publication};
 
 /// Ends a segment: the next record starts the next one. No record spans two.
 pub(crate) const NEXT_SEGMENT: Word = Word::inline(0x7f, 0);
-
-pub(crate) const PADDING: u8 = 0x7f;
 
 const _: () = assert!(MAX_BODY + 2 * WORD_BYTES <= SEGMENT_BYTES);
 
@@ -105,12 +102,7 @@ impl Writer {
     #[cold]
     fn cut(&mut self, generation: u64) {
         self.seen = generation;
-        let (position, marked) = self.pool.volume().cut(self.stream);
-        // An earlier incarnation may have made this cut.
-        if marked.load(Relaxed) != generation {
-            position.store(self.tail.0, Relaxed);
-            marked.store(generation, Release);
-        }
+        self.pool.volume().mark_cut(self.stream, generation, self.tail);
     }
 
     /// Moves the tail forward to `position`, over records that nobody will read.
@@ -136,7 +128,7 @@ impl Writer {
         (self.tail, self.next, self.room) = (start_of(number_of(self.tail) + 1), null_mut(), 0);
     }
 
-    fn close_segment(&mut self) {
+    pub(crate) fn close_segment(&mut self) {
         if self.room > 0 {
             // SAFETY: every record leaves room for one more word.
             unsafe { self.word_at(0) }.store(NEXT_SEGMENT.0, Release);
@@ -238,14 +230,5 @@ impl StreamWriter for Writer {
         unsafe { self.word_at(-(WORD_BYTES as isize)) }.store(word.0, Release);
         self.note_written();
         true
-    }
-}
-
-impl Inbox for Writer {
-    fn place_at(&mut self, start: Position, size: usize) -> bool {
-        if start == start_of(number_of(self.tail) + 1) {
-            self.close_segment();
-        }
-        start == self.tail && offset_of(start) + size + WORD_BYTES <= SEGMENT_BYTES
     }
 }

@@ -15,10 +15,24 @@ pub fn reopen(pid: i32, descriptor: RawFd, flags: OFlags) -> io::Result<OwnedFd>
     Ok(rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty())?)
 }
 
+/// The most descriptors, from [`first_high`], that may be ours.
+pub const HIGH_DESCRIPTORS: RawFd = 44;
+/// How many of them are kept for pipes and the like.
+const HIGH_PIPES: RawFd = 12;
+
+fn high_range() -> std::ops::Range<RawFd> {
+    let end = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1024) as RawFd;
+    (end - (end / 16).clamp(16, HIGH_DESCRIPTORS)).max(0)..end
+}
+
+/// How many sockets a rank may keep among its high descriptors.
+pub fn high_sockets() -> usize {
+    high_range().len().saturating_sub(HIGH_PIPES as usize)
+}
+
 /// The lowest number that [`move_high`] uses. A higher one would make the kernel grow the table.
 pub fn first_high() -> RawFd {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    limit.min(1024).saturating_sub(16) as RawFd
+    high_range().start
 }
 
 /// Renumbers a descriptor, so that the program's own get the numbers that they would without us.

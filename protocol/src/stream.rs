@@ -19,6 +19,9 @@ pub const WORD_BYTES: usize = 8;
 /// The largest body that a record may have.
 pub const MAX_BODY: usize = 64 << 10;
 
+/// The kind of record that fills a gap, in a log that was loaded from a line.
+pub const PADDING: u8 = 0x7f;
+
 const INLINE: u64 = 0x80;
 
 /// The header of a record. Kinds 1 to 126 belong to the stream's user.

@@ -7,9 +7,9 @@ use std::time::Instant;
 
 use slab::Slab;
 use undying_protocol::link::{
-    Connection, Credentials, Handshake, Link, LinkError, Nonce, Peer, Station,
+    Connection, Credentials, Handshake, Header, Inbox, Link, LinkError, Nonce, Peer, Station,
 };
-use undying_protocol::stream::StreamId;
+use undying_protocol::stream::{StreamId, StreamWriter};
 use undying_protocol::{Incarnation, Position, Rank};
 
 use crate::Count;
@@ -30,12 +30,37 @@ pub fn port_of(incarnation: Incarnation) -> u16 {
     incarnation.0 as u16
 }
 
+/// Less than a product's daemon has, so that more frames are read in two parts.
+const STAGING_BYTES: usize = 200;
+
+/// An inbox, and the body of the frame that is arriving.
+struct Mirror(Writer, Vec<u8>);
+
+impl Inbox for Mirror {
+    fn tail(&self) -> Position {
+        self.0.tail()
+    }
+
+    fn room(&mut self, frame: &Header) -> Option<&mut [u8]> {
+        self.1.resize(frame.body_size(), 0);
+        (frame.start >= self.0.tail()).then_some(&mut self.1)
+    }
+
+    fn publish(&mut self, frame: &Header) -> bool {
+        let is_in_place = self.0.place_at(frame.start);
+        for (word, body) in frame.records(&self.1).filter(|_| is_in_place) {
+            self.0.append(word, |room| room.copy_from_slice(body));
+        }
+        is_in_place
+    }
+}
+
 /// The peers that a daemon has had to do with, by rank.
 #[derive(Default)]
-struct Peers(BTreeMap<usize, Peer<Reader, Writer>>);
+struct Peers(BTreeMap<usize, Peer<Reader, Mirror>>);
 
 impl Index<usize> for Peers {
-    type Output = Peer<Reader, Writer>;
+    type Output = Peer<Reader, Mirror>;
 
     fn index(&self, rank: usize) -> &Self::Output {
         &self.0[&rank]
@@ -109,7 +134,13 @@ impl Daemon {
 
         self.connections.retain(|key, connection| {
             let was_opening = connection.deadline().is_some();
-            let result = connection.pump(key, &mut self.peers, || now, &Local(&machine, local));
+            let result = connection.pump(
+                key,
+                &mut self.peers,
+                || now,
+                &mut [0; STAGING_BYTES],
+                &Local(&machine, local),
+            );
             moved |= !matches!(result, Ok(false));
             let Err(error) = result else {
                 let has_opened = was_opening && connection.deadline().is_none();
@@ -118,7 +149,7 @@ impl Daemon {
                 }
                 return true;
             };
-            match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            match LinkError::of(&error) {
                 Some(LinkError::Stale) => machine.note(Count::Fenced, connection.socket.far),
                 Some(LinkError::OutOfPlace) => machine.violate(format!("at rank {local}, {error}")),
                 _ => machine.trace(format_args!("closes {:?}: {error}", connection.socket.far)),
@@ -137,12 +168,13 @@ impl Daemon {
         self.peers.0.values().filter_map(|peer| peer.link.poll_timeout()).min()
     }
 
-    fn meet(&mut self, peer: Rank) -> &mut Peer<Reader, Writer> {
+    fn meet(&mut self, peer: Rank) -> &mut Peer<Reader, Mirror> {
         let (machine, local) = (&self.machine, self.local.rank);
         self.peers.0.entry(peer.index()).or_insert_with(|| {
             let sent = Reader::new(machine, local, StreamId::To(peer));
-            let inbox = Writer::new(machine, local, StreamId::From(peer));
-            Peer::reopen(Link::new(local, peer), sent, inbox)
+            let mut inbox = Writer::new(machine, local, StreamId::From(peer));
+            inbox.reopen();
+            Peer::new(Link::new(local, peer), sent, Mirror(inbox, Vec::new()))
         })
     }
 

@@ -5,7 +5,6 @@ use std::rc::Rc;
 
 use undying_protocol::custody::Piece;
 use undying_protocol::ledger::Ledger;
-use undying_protocol::link::Inbox;
 use undying_protocol::stream::{Record, StreamId, StreamReader, StreamWriter, WORD_BYTES, Word};
 use undying_protocol::{Position, Rank};
 
@@ -203,8 +202,9 @@ impl StreamWriter for Writer {
     }
 }
 
-impl Inbox for Writer {
-    fn place_at(&mut self, start: Position, _size: usize) -> bool {
+impl Writer {
+    /// Makes the next record land at `start`. False if that is behind the tail.
+    pub fn place_at(&mut self, start: Position) -> bool {
         while self.tail < start && self.machine.is_alive() {
             self.publish(GAP, |_| ());
         }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice, Read};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
 use std::rc::Rc;
 
 use undying_protocol::{Incarnation, Rank, link};
@@ -84,7 +84,7 @@ impl link::Socket for Socket {
     }
 
     /// What a dead daemon had written can still be read.
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+    fn read(&mut self, pieces: &mut [IoSliceMut]) -> io::Result<usize> {
         if self.machine.map.is_stalled(self.hosts) {
             return Ok(0);
         }
@@ -96,8 +96,15 @@ impl link::Socket for Socket {
         if bytes.len() >= CAPACITY {
             self.machine.ring(Actor::Daemon(self.far.0));
         }
-        let count = self.portion(room.len().min(bytes.len()));
-        bytes.read(&mut room[..count])
+        let room = pieces.iter().map(|piece| piece.len()).sum::<usize>();
+        let count = self.portion(room.min(bytes.len()));
+        let mut left = count;
+        for piece in pieces {
+            let size = piece.len().min(left);
+            bytes.read_exact(&mut piece[..size])?;
+            left -= size;
+        }
+        Ok(count)
     }
 
     fn write(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {

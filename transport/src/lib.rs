@@ -5,9 +5,13 @@
 #![forbid(unsafe_code)]
 
 mod addresses;
+mod borrower;
+mod handover;
+mod lender;
 mod links;
 mod peers;
 mod socket;
 mod station;
 
+pub use borrower::Borrower;
 pub use links::Links;

@@ -18,11 +18,14 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use slab::Slab;
 use undying_log::Host;
 use undying_protocol::control::Report;
-use undying_protocol::link::{Connection, Credentials, Handshake, LinkError, Nonce};
+use undying_protocol::link::{
+    Connection, Credentials, Handshake, Inbox, LinkError, Nonce, STAGING_BYTES,
+};
 use undying_protocol::stream::StreamId;
 use undying_protocol::{Incarnation, Rank};
 
 use crate::addresses::AddressBook;
+use crate::lender::Lender;
 use crate::peers::Peers;
 use crate::socket::{self, Socket};
 use crate::station::Station;
@@ -44,12 +47,16 @@ pub struct Links {
     station: Station,
     local: Credentials,
     registry: Registry,
-    /// The listener's token. Those of the connections follow it, by key.
+    /// The listener's token. The lender's follows it, and then those of the connections, by key.
     first_token: usize,
     listener: TcpListener,
     port: u16,
     /// When to accept next, if a connection may be waiting.
     accept_at: Option<Instant>,
+    lender: Lender,
+    /// The rank may have asked for a socket.
+    is_asked: bool,
+    staging: Box<[u8]>,
     peers: Peers,
     addresses: AddressBook,
     connections: Slab<Connection<Socket>>,
@@ -88,18 +95,22 @@ impl Links {
         // The last incarnation may have died between publishing a flit and ringing.
         host.signals(rank).messages.ring_regardless();
         let station = Station { host: host.clone(), rank };
+        let incarnation = Incarnation(host.orders(rank).daemon_incarnation.load(Acquire));
         Ok(Links {
             local: Credentials {
                 secret: host.settings.secret,
                 ranks: host.settings.ranks,
                 rank,
-                incarnation: Incarnation(host.orders(rank).daemon_incarnation.load(Acquire)),
+                incarnation,
             },
             registry: registry.try_clone()?,
             first_token,
             port: listener.local_addr()?.port(),
             listener,
             accept_at: None,
+            lender: Lender::new(station.clone(), incarnation, registry, Token(first_token + 1))?,
+            is_asked: false,
+            staging: vec![0; STAGING_BYTES].into(),
             peers: Peers::new(station.clone()),
             addresses: AddressBook::default(),
             connections: Slab::new(),
@@ -124,10 +135,11 @@ impl Links {
         match event.token().0.checked_sub(self.first_token) {
             None => {}
             Some(0) => self.accept_at = Some(Instant::now()),
+            Some(1) => self.is_asked = true,
             Some(offset) => {
-                if let Some(connection) = self.connections.get_mut(offset - 1) {
+                if let Some(connection) = self.connections.get_mut(offset - 2) {
                     connection.socket.handle_event(event);
-                    self.busy.insert(offset - 1);
+                    self.busy.insert(offset - 2);
                 }
             }
         }
@@ -152,7 +164,12 @@ impl Links {
     pub fn timeout(&self) -> Option<Duration> {
         let rests = self.resting.iter().map(|peer| self.peers[peer.index()].link.poll_timeout());
         let deadlines = self.opening.values().map(|opening| opening.due);
-        let first = rests.flatten().chain(deadlines).chain(self.accept_at).min();
+        let first = rests
+            .flatten()
+            .chain(deadlines)
+            .chain(self.accept_at)
+            .chain(self.lender.poll_timeout())
+            .min();
         Some(first.filter(|_| !self.is_lost)?.saturating_duration_since(Instant::now()))
     }
 
@@ -175,9 +192,15 @@ impl Links {
         }
         let cut_wanted = &host.signals(rank).cut_wanted;
         if cut_wanted.load(Acquire) && cut_wanted.swap(false, Acquire) {
-            self.connections.iter().for_each(|(_, connection)| connection.socket.shut_down());
+            self.connections
+                .iter()
+                .for_each(|(_, connection)| socket::shut_down(&connection.socket));
         }
         let mut moved = self.accept();
+        if std::mem::take(&mut self.is_asked) {
+            self.lend();
+        }
+        self.lender.take_back(&mut self.busy);
         for peer in host.take_alerts(rank).chain(std::mem::take(&mut self.resting)) {
             self.tend(peer);
         }
@@ -189,23 +212,50 @@ impl Links {
         moved || !self.busy.is_empty()
     }
 
+    fn lend(&mut self) {
+        while let Some(request) = self.lender.poll_request() {
+            let index = request.peer.index();
+            if self.peers.has_met(request.peer)
+                && let Some(key) = self.peers[index].connection
+            {
+                let inbox = &mut self.peers[index].inbox;
+                self.lender.grant(request, key, &mut self.connections[key], inbox);
+            }
+        }
+    }
+
     /// Looks at every peer, and answers `routes` if that is news.
     fn survey(&mut self, routes: u64) {
         let Station { host, rank } = self.station.clone();
+        // Meeting a peer revokes what an earlier daemon lent, and finishes what it was publishing.
+        let inherits = self.rerouted.is_none() && self.local.incarnation > Incarnation(1);
         let is_news = self.rerouted.replace(routes) != Some(routes);
         for peer in host.ranks().filter(|&peer| peer != rank) {
             let is_linked = host.is_linked(rank, peer);
-            if self.peers.has_met(peer)
-                || is_linked && host.head(rank, StreamId::To(peer)).is_some()
-            {
-                self.tend(peer);
-            }
             if is_news && is_linked && host.reads_in_place(rank, peer) {
-                self.peers[peer.index()].inbox.take_over_from(peer);
+                self.take_over_from(peer);
+            }
+            let has_sent = || is_linked && host.head(rank, StreamId::To(peer)).is_some();
+            let was_lent = || inherits && host.loan(rank, peer).is_outstanding();
+            if self.peers.has_met(peer) || has_sent() || was_lent() {
+                self.tend(peer);
             }
         }
         if is_news && host.settings.several_hosts {
             self.reports.push_back(Report::Rerouted { routes });
+        }
+    }
+
+    /// Copies the stream of a neighbour that is leaving into the inbox, which no frame may then be
+    /// on its way into. An inbox that was ever lent is whole already: the neighbour has come back.
+    fn take_over_from(&mut self, neighbour: Rank) {
+        let peer = self.peers.index_mut(neighbour.index());
+        if let Some(key) = peer.connection {
+            peer.handle_closed(key, Instant::now());
+            self.busy.insert(key);
+        }
+        if peer.inbox.settle() {
+            peer.inbox.take_over();
         }
     }
 
@@ -237,7 +287,8 @@ impl Links {
     /// True if anything moved, or the connection ended.
     fn drive(&mut self, key: usize) -> bool {
         let Some(connection) = self.connections.get_mut(key) else { return false };
-        let mut result = connection.pump(key, &mut self.peers, Instant::now, &self.station);
+        let mut result =
+            self.lender.drive(key, connection, &mut self.peers, &mut self.staging, &self.registry);
         if let (Ok(_), Some(opening)) = (&result, self.opening.get_mut(&key)) {
             match (connection.deadline(), connection.peer) {
                 (None, Some(peer)) => {
@@ -259,10 +310,13 @@ impl Links {
     }
 
     fn close(&mut self, key: usize, error: &io::Error) {
-        let (connection, opening) = (self.connections.remove(key), self.opening.remove(&key));
+        let (mut connection, opening) = (self.connections.remove(key), self.opening.remove(&key));
+        // Its events would outlast this descriptor if the rank has another.
+        let _ = connection.socket.mute(true, &self.registry);
+        self.lender.handle_closed(key);
         let Some(rank) = connection.peer else { return };
         let (local, current) = (self.local.rank, self.peers[rank.index()].connection);
-        match (error.get_ref().and_then(|inner| inner.downcast_ref()), opening) {
+        match (LinkError::of(error), opening) {
             (Some(LinkError::Gone), _) => {
                 self.lose_log(format!("the log of rank {local} lacks what rank {rank} asks for"));
             }
@@ -316,7 +370,7 @@ impl Links {
             None => Handshake::accept(self.local, nonce),
         };
         let (key, now) = (self.connections.vacant_key(), Instant::now());
-        let socket = Socket::new(stream, &self.registry, Token(self.first_token + 1 + key))?;
+        let socket = Socket::new(stream, &self.registry, Token(self.first_token + 2 + key))?;
         self.opening.insert(key, Opening { dialed: dialed.is_some(), due: now + ANSWER_LIMIT });
         self.busy.insert(key);
         Ok(self.connections.insert(Connection::new(socket, dialed, handshake, now)))

@@ -5,14 +5,14 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use undying_log::{Host, Pool, Reader, VolumeId, Writer};
-use undying_protocol::link::{self, Link};
+use undying_log::{Host, Mirror, Pool, Reader, VolumeId};
+use undying_protocol::link::{self, Inbox, Link};
 use undying_protocol::stream::StreamId;
 use undying_protocol::{Incarnation, Rank};
 
 use crate::station::Station;
 
-pub type Peer = link::Peer<Reader, Writer>;
+pub type Peer = link::Peer<Reader, Mirror>;
 
 pub struct Peers {
     station: Station,
@@ -25,6 +25,9 @@ fn follow_orders(host: &Host, rank: Rank, peer: &mut Peer) {
     let incarnation = Incarnation(orders.daemon_incarnation.load(SeqCst));
     let port = Some(orders.daemon_port.load(SeqCst) as u16).filter(|&port| port != 0);
     peer.handle_address(incarnation, port);
+    if peer.connection.is_none() {
+        peer.inbox.settle();
+    }
 }
 
 impl Peers {
@@ -37,7 +40,7 @@ impl Peers {
         self.met.contains_key(&rank.index())
     }
 
-    /// The peer, as the agent's latest orders describe it.
+    /// The peer, as the agent's latest orders describe it. With no connection, it has no loan.
     pub fn refresh(&mut self, rank: Rank) -> &mut Peer {
         let host = self.station.host.clone();
         let peer = &mut self[rank.index()];
@@ -59,8 +62,8 @@ impl IndexMut<usize> for Peers {
         self.met.entry(index).or_insert_with(|| {
             let (Station { host, rank: local }, rank) = (&self.station, Rank(index as u32));
             let sent = Reader::new(host.clone(), *local, StreamId::To(rank));
-            let inbox = Writer::new(self.inboxes.clone(), StreamId::From(rank));
-            let mut peer = Peer::reopen(Link::new(*local, rank), sent, inbox);
+            let inbox = Mirror::new(self.inboxes.clone(), rank, 0);
+            let mut peer = Peer::new(Link::new(*local, rank), sent, inbox);
             follow_orders(host, rank, &mut peer);
             peer
         })

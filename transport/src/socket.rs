@@ -1,12 +1,15 @@
 //! Nonblocking TCP sockets that remember what the last edge-triggered event said.
 
-use std::io::{self, ErrorKind, IoSlice, Read};
-use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown};
 use socket2::{Domain, Type};
 use undying_protocol::control::Settings;
 use undying_protocol::{Rank, link};
@@ -52,33 +55,79 @@ pub fn listen(settings: &Settings, rank: Rank) -> io::Result<TcpListener> {
     })
 }
 
+/// Both ends then read the end of the stream, however many processes hold a descriptor.
+pub fn shut_down(socket: &impl AsFd) {
+    let _ = net::shutdown(socket, Shutdown::Both);
+}
+
+/// A socket about which nothing is remembered.
+pub struct Wire<'s> {
+    socket: BorrowedFd<'s>,
+    /// The last write was taken whole.
+    pub took_all: bool,
+}
+
+impl Wire<'_> {
+    pub fn new(socket: &impl AsFd) -> Wire<'_> {
+        Wire { socket: socket.as_fd(), took_all: true }
+    }
+}
+
+/// A call that would block has moved nothing.
+#[inline]
+fn moved(call: impl FnMut() -> rustix::io::Result<usize>) -> io::Result<usize> {
+    match rustix::io::retry_on_intr(call) {
+        Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
+        Err(Errno::AGAIN) => Ok(0),
+        result => Ok(result?),
+    }
+}
+
+impl link::Socket for Wire<'_> {
+    fn is_readable(&self) -> bool {
+        true
+    }
+
+    fn is_writable(&self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn read(&mut self, pieces: &mut [IoSliceMut]) -> io::Result<usize> {
+        moved(|| match pieces {
+            [only] => Ok(net::recv(self.socket, &mut only[..], RecvFlags::empty())?.0),
+            _ => rustix::io::readv(self.socket, pieces),
+        })
+    }
+
+    /// A peer's death must not raise a signal in whoever holds the socket.
+    #[inline]
+    fn write(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {
+        let control = &mut SendAncillaryBuffer::default();
+        let count = moved(|| net::sendmsg(self.socket, pieces, control, SendFlags::NOSIGNAL))?;
+        self.took_all = count == pieces.iter().map(|piece| piece.len()).sum();
+        Ok(count)
+    }
+}
+
 pub struct Socket {
     stream: TcpStream,
+    token: Token,
+    is_muted: bool,
     readable: bool,
     writable: bool,
     /// No event will follow, so read until the end shows.
     ending: bool,
 }
 
-/// A call that would block has moved nothing, and clears `ready`.
-fn moved(ready: &mut bool, mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
-    while *ready {
-        match call() {
-            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => *ready = false,
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            result => return result,
-        }
-    }
-    Ok(0)
-}
+const INTERESTS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 impl Socket {
     pub fn new(mut stream: TcpStream, registry: &Registry, token: Token) -> io::Result<Socket> {
         stream.set_nodelay(true)?;
         socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(SILENCE_LIMIT))?;
-        registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
-        Ok(Socket { stream, readable: true, writable: true, ending: false })
+        registry.register(&mut stream, token, INTERESTS)?;
+        Ok(Socket { stream, token, is_muted: false, readable: true, writable: true, ending: false })
     }
 
     /// Whether something has answered the call, whoever it is.
@@ -86,15 +135,28 @@ impl Socket {
         self.stream.peer_addr().is_ok()
     }
 
-    /// Both ends then read the end of the stream.
-    pub fn shut_down(&self) {
-        let _ = self.stream.shutdown(Shutdown::Both);
+    /// A muted socket raises no events, and is not read.
+    pub fn mute(&mut self, is_muted: bool, registry: &Registry) -> io::Result<()> {
+        match (self.is_muted, is_muted) {
+            (false, false) => return Ok(()),
+            (false, true) => registry.deregister(&mut self.stream)?,
+            (true, false) => registry.register(&mut self.stream, self.token, INTERESTS)?,
+            (true, true) => {}
+        }
+        (self.is_muted, self.readable, self.writable) = (is_muted, !is_muted, true);
+        Ok(())
     }
 
     pub fn handle_event(&mut self, event: &Event) {
         self.ending |= event.is_read_closed() || event.is_error();
         self.readable |= event.is_readable() || self.ending;
         self.writable |= event.is_writable();
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
     }
 }
 
@@ -107,25 +169,24 @@ impl link::Socket for Socket {
         self.writable
     }
 
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
-        let count = moved(&mut self.readable, || self.stream.read(room))?;
+    fn read(&mut self, pieces: &mut [IoSliceMut]) -> io::Result<usize> {
+        let count = if self.readable { Wire::new(self).read(pieces)? } else { 0 };
         // A short read has emptied the socket, which saves the call that would say so.
-        self.readable &= count == room.len() || self.ending;
+        let is_full = count == pieces.iter().map(|piece| piece.len()).sum();
+        self.readable = is_full || self.ending && count > 0;
         Ok(count)
     }
 
     fn write(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {
-        let socket = socket2::SockRef::from(&self.stream);
-        moved(&mut self.writable, || socket.send_vectored_with_flags(pieces, NO_SIGPIPE))
+        let count = if self.writable { Wire::new(self).write(pieces)? } else { 0 };
+        self.writable = count > 0;
+        Ok(count)
     }
 }
 
-/// `MSG_NOSIGNAL`: a peer's death must not raise a signal in whoever holds the socket.
-const NO_SIGPIPE: i32 = rustix::net::SendFlags::NOSIGNAL.bits() as i32;
-
 impl Drop for Socket {
-    /// Closing is not enough while a fork holds a copy.
+    /// Closing is not enough while the rank or a fork holds a copy.
     fn drop(&mut self) {
-        self.shut_down();
+        shut_down(self);
     }
 }

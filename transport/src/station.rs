@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use undying_log::Host;
+use undying_log::{Desk, Host};
 use undying_protocol::link;
 use undying_protocol::{Incarnation, Position, Rank};
 
@@ -11,6 +11,13 @@ use undying_protocol::{Incarnation, Position, Rank};
 pub struct Station {
     pub host: Arc<Host>,
     pub rank: Rank,
+}
+
+impl Station {
+    #[inline]
+    pub fn desk(&self) -> &Desk {
+        &self.host.daemon_board(self.rank).desk
+    }
 }
 
 impl link::Station for Station {

@@ -10,7 +10,7 @@ use std::path::Path;
 use undying_checkpoint::store::{self, Line, Manifest};
 use undying_log::{SEGMENT_BYTES, archive, sealed};
 use undying_protocol::control::{self, Launch, Settings, Signed};
-use undying_protocol::link::{Credentials, Deframer, Frame, Handshake, MAX_FRAME_BYTES};
+use undying_protocol::link::{Collected, Credentials, Handshake, Header, Intake, MAX_FRAME_BYTES};
 use undying_protocol::{Incarnation, Position, Rank};
 use undying_record::format::{self, Entry, IndexHead, Origin};
 use undying_record::tally::Tallies;
@@ -20,32 +20,20 @@ pub const LOCAL: Credentials =
     Credentials { secret: [7; 32], ranks: RANKS, rank: Rank(0), incarnation: Incarnation(1) };
 
 fn deframe(mut wire: &[u8]) -> bool {
-    let (mut deframer, mut accepted) = (Deframer::default(), false);
+    let (mut intake, mut inbox) = (Intake::default(), Collected::default());
     while let Some(&byte) = wire.first() {
-        let room = deframer.room();
-        assert!((1..=5 * MAX_FRAME_BYTES).contains(&room.len()));
-        let count = room.len().min(wire.len()).min(1 + usize::from(byte).pow(2));
-        room[..count].copy_from_slice(&wire[..count]);
-        wire = &wire[count..];
-        deframer.handle_read(count);
-        while let Some(frame) = deframer.poll_frame().transpose() {
-            let Ok(frame) = frame else { return false };
-            let sizes = frame.records().map(|(word, _)| word.record_size());
-            assert_eq!(sizes.sum::<usize>(), frame.bytes.len());
-            accepted = true;
+        let piece;
+        (piece, wire) = wire.split_at(wire.len().min(1 + usize::from(byte).pow(2)));
+        if intake.take(piece, &mut inbox, |frame| assert!(frame.size <= MAX_FRAME_BYTES)).is_err() {
+            return false;
         }
     }
-    accepted
+    !inbox.frames.is_empty()
 }
 
 pub fn frames(input: &[u8]) -> bool {
-    let frame = Frame {
-        follows: Position::START,
-        start: Position::START,
-        consumed: Position::START,
-        bytes: input,
-    };
-    deframe(input) | deframe(&[&frame.header(), input].concat())
+    let (header, body) = Header::of(Position::START, Position::START, Position::START, input);
+    deframe(input) | deframe(&[&header.encode(), body].concat())
 }
 
 /// Accepted means only that nothing was refused yet: without the secret, nobody is ever proven.

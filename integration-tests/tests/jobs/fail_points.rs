@@ -1,4 +1,5 @@
-//! A kill at each step of taking a snapshot, waking one, reusing a segment and spilling.
+//! A kill at each step of taking a snapshot, waking one, reusing a segment, spilling and
+//! lending a socket.
 
 #![cfg(debug_assertions)]
 
@@ -72,4 +73,28 @@ fn while_segments_are_reused(transport: Transport) {
 fn while_the_log_spills(transport: Transport) {
     let points = ["spill-written", "spill-listed", "spill-marked", "spill-dropped"];
     survives(traffic(256, 4).transport(transport), &points, step);
+}
+
+#[test]
+fn while_a_lent_socket_is_driven() {
+    let points = [
+        "borrower-sent",
+        "borrower-received",
+        "lender-in-turn",
+        "segment-reserved",
+        "frame-publishing",
+    ];
+    survives(traffic(256, 4).transport(Transport::Tcp), &points, step);
+}
+
+#[test]
+fn while_a_socket_is_handed_over() {
+    survives(
+        traffic(256, 4).transport(Transport::Tcp),
+        &["socket-lent", "socket-borrowed"],
+        |job| {
+            job.kill(1, "traffic");
+            job.advance(8);
+        },
+    );
 }

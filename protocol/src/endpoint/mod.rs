@@ -62,6 +62,12 @@ pub trait Medium {
     /// A flit for `peer` was published.
     fn published(&mut self, peer: Rank);
 
+    /// The same, for a flit that the next of its message follows at once.
+    #[inline]
+    fn published_part(&mut self, peer: Rank) {
+        self.published(peer);
+    }
+
     /// How many program-ordered messages some incarnation is known to have sent.
     fn logged_sends(&self) -> u64;
 

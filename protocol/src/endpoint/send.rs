@@ -142,7 +142,10 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         while offset < payload.size() {
             offset +=
                 append_flit(&mut self.outbound[peer.index()].writer, payload, offset, resumes);
-            self.medium.published(peer);
+            match offset < payload.size() {
+                true => self.medium.published_part(peer),
+                false => self.medium.published(peer),
+            }
         }
     }
 }

@@ -1,13 +1,12 @@
 //! One socket's life: a handshake, then frames both ways.
 
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::ops::IndexMut;
 use std::time::{Duration, Instant};
 
-use super::outbox::Outbox;
-use super::{Deframer, Handshake, Inbox, Link, LinkError};
+use super::{Channel, Handshake, Inbox, Link, Sent, Station};
 use crate::stream::StreamReader;
-use crate::{Incarnation, Position, Rank};
+use crate::{Incarnation, Rank};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 
@@ -17,26 +16,11 @@ pub trait Socket {
     fn is_readable(&self) -> bool;
     fn is_writable(&self) -> bool;
 
-    /// Fills part of `room`, which is not empty. The end of the stream is an error.
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize>;
+    /// Fills the start of `pieces`, which are not empty. The end of the stream is an error.
+    fn read(&mut self, pieces: &mut [IoSliceMut]) -> io::Result<usize>;
 
     /// Writes the start of `pieces`, which are not all empty.
     fn write(&mut self, pieces: &[IoSlice]) -> io::Result<usize>;
-}
-
-/// The local end of every link: a rank and its host.
-pub trait Station {
-    /// Whether what has just been chosen for sending may leave the host.
-    fn may_send(&self) -> bool;
-
-    /// Before this position the rank needs nothing of what `peer` sent, if `peer` has to be told.
-    fn consumed(&self, peer: Rank) -> Position;
-
-    /// What an incarnation of `peer` has said that it consumed.
-    fn handle_consumed(&self, peer: Rank, incarnation: Incarnation, position: Position);
-
-    /// Flits were published in an inbox.
-    fn handle_arrival(&self);
 }
 
 /// All that outlasts a connection to one peer.
@@ -48,10 +32,8 @@ pub struct Peer<R, W> {
     pub connection: Option<usize>,
 }
 
-impl<R, W: Inbox> Peer<R, W> {
-    /// Continues what earlier incarnations received.
-    pub fn reopen(link: Link, sent: R, mut inbox: W) -> Self {
-        inbox.reopen();
+impl<R, W> Peer<R, W> {
+    pub fn new(link: Link, sent: R, inbox: W) -> Self {
         Peer { link, sent, inbox, connection: None }
     }
 
@@ -72,7 +54,7 @@ impl<R, W: Inbox> Peer<R, W> {
 
 enum Phase {
     Opening { handshake: Box<Handshake>, deadline: Instant },
-    Open { peer: Rank, incarnation: Incarnation, deframer: Deframer, outbox: Outbox },
+    Open(Channel),
 }
 
 pub struct Connection<S> {
@@ -80,16 +62,15 @@ pub struct Connection<S> {
     /// The rank that was dialed, or that has proved itself. `None` for a stranger.
     pub peer: Option<Rank>,
     phase: Phase,
-}
-
-pub(super) fn refused(error: LinkError) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, error)
+    is_doubted: bool,
+    has_backlog: bool,
 }
 
 impl<S: Socket> Connection<S> {
     pub fn new(socket: S, peer: Option<Rank>, handshake: Handshake, now: Instant) -> Self {
         let deadline = now + HANDSHAKE_LIMIT;
-        Connection { socket, peer, phase: Phase::Opening { handshake: handshake.into(), deadline } }
+        let phase = Phase::Opening { handshake: handshake.into(), deadline };
+        Connection { socket, peer, phase, is_doubted: false, has_backlog: false }
     }
 
     /// When the handshake must be over. `None` once it is.
@@ -99,9 +80,17 @@ impl<S: Socket> Connection<S> {
 
     /// Finds out whether the other end is still there: if not, the connection soon fails.
     pub fn probe(&mut self) {
-        if let Phase::Open { outbox, .. } = &mut self.phase {
-            outbox.probe();
-        }
+        self.is_doubted = true;
+    }
+
+    /// `None` until the handshake is over.
+    pub fn channel(&mut self) -> Option<&mut Channel> {
+        if let Phase::Open(channel) = &mut self.phase { Some(channel) } else { None }
+    }
+
+    /// Whether the last [`Connection::pump`] may have left something unsent.
+    pub fn has_backlog(&self) -> bool {
+        self.has_backlog
     }
 
     /// Does a bounded amount of work, and says whether there was any. `key` is this connection's,
@@ -111,36 +100,27 @@ impl<S: Socket> Connection<S> {
         key: usize,
         peers: &mut impl IndexMut<usize, Output = Peer<R, W>>,
         now: impl FnOnce() -> Instant,
+        staging: &mut [u8],
         station: &impl Station,
     ) -> io::Result<bool> {
         if self.peer.is_some_and(|peer| peers[peer.index()].connection != Some(key)) {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
-        let Phase::Open { peer: rank, incarnation, deframer, outbox } = &mut self.phase else {
+        let Phase::Open(channel) = &mut self.phase else {
             return self.shake_hands(key, peers, now());
         };
-        let (peer, socket) = (&mut peers[rank.index()], &mut self.socket);
-        let consumed = station.consumed(*rank).min(peer.inbox.tail());
-        let sent = socket.is_writable()
-            && outbox.flush(
-                &mut peer.sent,
-                consumed,
-                || station.may_send(),
-                |pieces| socket.write(pieces),
-            )?;
-        if !socket.is_readable() {
-            return Ok(sent);
-        }
-        let count = socket.read(deframer.room())?;
-        deframer.handle_read(count);
-        while let Some(frame) = deframer.poll_frame().map_err(refused)? {
-            station.handle_consumed(*rank, *incarnation, frame.consumed);
-            if !frame.bytes.is_empty() {
-                peer.inbox.scatter(frame).map_err(refused)?;
-                station.handle_arrival();
+        let peer = &mut peers[self.peer.expect("it has proved itself").index()];
+        let mut sent = Sent { any: false, all: false };
+        if self.socket.is_writable() {
+            if std::mem::take(&mut self.is_doubted) {
+                channel.probe();
             }
+            sent = channel.send(&mut self.socket, &mut peer.sent, peer.inbox.tail(), station)?;
         }
-        Ok(sent || count > 0)
+        self.has_backlog = !sent.all;
+        let received = self.socket.is_readable()
+            && channel.receive(&mut self.socket, &mut peer.inbox, staging, station)?;
+        Ok(sent.any || received)
     }
 
     fn shake_hands<R, W: Inbox>(
@@ -153,16 +133,18 @@ impl<S: Socket> Connection<S> {
         let mut moved = 0;
         if handshake.wanted() > 0 {
             let mut room = vec![0; handshake.wanted()];
-            moved = self.socket.read(&mut room)?;
-            handshake.handle_input(&room[..moved]).map_err(refused)?;
+            moved = self.socket.read(&mut [IoSliceMut::new(&mut room)])?;
+            handshake.handle_input(&room[..moved])?;
             if let Some(proven) = handshake.poll_proven() {
                 let peer = &mut peers[proven.peer.index()];
                 self.peer = Some(proven.peer);
-                peer.link.handle_proof(handshake.side(), proven.incarnation).map_err(refused)?;
+                peer.link.handle_proof(handshake.side(), proven.incarnation)?;
                 peer.connection = Some(key);
             }
         }
-        if let Some(peer) = handshake.poll_turn() {
+        if let Some(peer) = handshake.poll_turn()
+            && peers[peer.index()].inbox.settle()
+        {
             handshake.prove(peers[peer.index()].inbox.tail());
         }
         if !handshake.poll_output().is_empty() {
@@ -171,14 +153,10 @@ impl<S: Socket> Connection<S> {
             moved += count;
         }
         match handshake.poll_proven() {
-            Some(proven) if handshake.poll_output().is_empty() => {
-                let (deframer, outbox) = (Deframer::default(), Outbox::new(proven.received));
-                self.phase = Phase::Open {
-                    peer: proven.peer,
-                    incarnation: proven.incarnation,
-                    deframer,
-                    outbox,
-                };
+            Some(proven)
+                if handshake.poll_turn().is_none() && handshake.poll_output().is_empty() =>
+            {
+                self.phase = Phase::Open(Channel::new(proven));
             }
             _ if now >= *deadline => return Err(io::ErrorKind::TimedOut.into()),
             _ => {}

@@ -4,6 +4,7 @@
 //! connection, and frames follow. No frame is acknowledged: a new connection starts with how far
 //! each side has received, and the other replays its log from there.
 
+mod channel;
 mod connection;
 mod frame;
 mod handshake;
@@ -11,10 +12,12 @@ mod inbox;
 mod outbox;
 mod reconnect;
 
-pub use connection::{Connection, Peer, Socket, Station};
-pub use frame::{Deframer, Frame, FrameHeader, HEADER_BYTES, MAX_FRAME_BYTES};
+pub use channel::{Channel, STAGING_BYTES, Station};
+pub use connection::{Connection, Peer, Socket};
+pub use frame::{EncodedHeader, HEADER_BYTES, Header, MAX_FRAME_BYTES};
 pub use handshake::{Credentials, Handshake, Nonce, Proven, Side};
-pub use inbox::Inbox;
+pub use inbox::{Collected, Inbox, Intake};
+pub use outbox::Sent;
 pub use reconnect::Link;
 
 /// Why a connection is closed. Nothing else is harmed.
@@ -36,6 +39,18 @@ pub enum LinkError {
     OutOfPlace,
     #[error("the peer asks for part of the log that is gone")]
     Gone,
+}
+
+impl LinkError {
+    pub fn of(error: &std::io::Error) -> Option<LinkError> {
+        error.get_ref()?.downcast_ref().copied()
+    }
+}
+
+impl From<LinkError> for std::io::Error {
+    fn from(error: LinkError) -> std::io::Error {
+        std::io::Error::new(std::io::ErrorKind::InvalidData, error)
+    }
 }
 
 /// Takes the next fixed-size field off a message whose size is known to hold it.

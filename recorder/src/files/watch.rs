@@ -6,7 +6,7 @@
 use std::os::fd::RawFd;
 
 use rustix::fs::FileType;
-use undying_os::descriptor::first_high;
+use undying_os::descriptor::{HIGH_DESCRIPTORS, first_high};
 use undying_undo::Facts;
 
 use super::table::Mark;
@@ -15,8 +15,6 @@ use crate::cpu::Call;
 use crate::request::{Request, Target};
 use crate::{across, children, job};
 
-/// How many descriptors, from `first_high`, may be ours.
-const HIGH_DESCRIPTORS: RawFd = 16;
 const CHANGE: &str = "a change to a file by a thread other than the main one";
 
 /// Returns the call's result if it has been dealt with.
@@ -105,13 +103,14 @@ fn before_write(fd: RawFd, from: u64) {
     }
 }
 
-/// A program that closes every descriptor does not get to close the pipes that tie it to the job.
+/// A program that closes every descriptor does not get to close those that tie it to the job.
 fn close(call: &Call, first: RawFd, last: RawFd) -> Option<i64> {
     const LOWEST_LIMIT: RawFd = 32;
     let high = if last < LOWEST_LIMIT { RawFd::MAX - HIGH_DESCRIPTORS } else { first_high() };
     let is_ours = |&fd: &RawFd| {
         Mark::of(fd) == Mark::Untracked
-            && Facts::of(borrow(fd)).is_ok_and(|facts| facts.kind == FileType::Fifo)
+            && Facts::of(borrow(fd))
+                .is_ok_and(|facts| matches!(facts.kind, FileType::Fifo | FileType::Socket))
     };
     let ours: Vec<RawFd> =
         (first.max(high)..=last.min(high + HIGH_DESCRIPTORS - 1)).filter(is_ours).collect();

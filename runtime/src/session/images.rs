@@ -49,6 +49,7 @@ impl Session {
             Err(Unfit::Memory) => false,
             checked => checked.map(|()| true)?,
         };
+        self.endpoint.medium.sockets.give_back();
         let prepared = Prepared::new()?;
         let kept =
             undying_recorder::prepare_image().map_err(|reason| Unfit::Other(reason.into()))?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use undying_log::{AttachError, Descriptors, Host, Seat};
 use undying_os::{machine, process};
-use undying_protocol::control::{self, Report, Settings, Transport};
+use undying_protocol::control::{self, Report, Settings};
 use undying_protocol::endpoint::Medium;
 use undying_protocol::label::{Call, Labelled};
 use undying_protocol::stream::StreamId;
@@ -30,7 +30,7 @@ pub(super) struct Life {
     /// The thread that initialised MPI, and whether any other has called it.
     pub thread: libc::pthread_t,
     pub many_threads: bool,
-    /// The host has more busy processes than cores.
+    /// The host has more ranks than cores.
     pub crowded: bool,
     /// Messages received before the recovery point that this incarnation began at.
     pub received_before: u64,
@@ -166,8 +166,7 @@ impl Session {
     pub(super) fn settle_in(&mut self, tether: &'static Tether) {
         let settings = tether.settings();
         let here = tether.host.ranks_here().count() as u32;
-        let busy = if settings.transport == Transport::Tcp { 2 * here } else { here };
-        self.life.crowded = busy > settings.cores;
+        self.life.crowded = here > settings.cores;
         self.begin_incarnation(tether);
         if !settings.solo {
             self.start_snapshots(tether);
@@ -178,6 +177,7 @@ impl Session {
         tether.ask(Report::Joined { pid: process::real_pid() });
         // The last incarnation may have died between publishing a flit and alerting the daemon.
         tether.host.wake_daemon(tether.rank);
+        self.endpoint.medium.sockets.open(tether);
         self.endpoint.medium.recovering = tether.board().recovering.load(SeqCst);
     }
 
@@ -239,6 +239,7 @@ pub fn finalize() {
     session.meet_to_finalize();
     let notebook = session.endpoint.medium.notebook;
     session.objects.strategies.statistics.publish(notebook);
+    session.endpoint.medium.sockets.give_back();
     (session.life.snapshots, session.life.finalized) = (None, true);
     session.endpoint.check_nothing_is_missing();
     if session.endpoint.is_replaying() {

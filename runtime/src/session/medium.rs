@@ -16,6 +16,7 @@ use undying_tether::Tether;
 
 use super::carrying::Carrier;
 use super::notes::Timeline;
+use super::sockets::Sockets;
 
 pub struct SharedLog {
     host: &'static Arc<Host>,
@@ -30,6 +31,7 @@ pub struct SharedLog {
     /// The signals of each peer that reads this rank's log in place.
     neighbours: Vec<Option<&'static Signals>>,
     carrier: Option<Box<Carrier>>,
+    pub(super) sockets: Sockets,
     /// How much more may be read before a snapshot is wanted: the senders cannot trim without one.
     lap_left: u64,
     /// Both the process's own replay and that of its messages follow the main thread's order.
@@ -58,6 +60,7 @@ impl SharedLog {
             pool: Pool::new(host.clone(), rank, VolumeId::Messages),
             neighbours: Vec::new(),
             carrier: None,
+            sockets: Sockets::default(),
             lap_left: u64::MAX,
             in_step: rustix::thread::gettid() == rustix::process::getpid(),
             recovering: false,
@@ -76,6 +79,13 @@ impl SharedLog {
     #[inline]
     pub(super) fn neighbour(&self, peer: Rank) -> Option<&'static Signals> {
         self.neighbours[peer.index()]
+    }
+
+    #[inline]
+    fn send_over_link(&mut self, peer: Rank) {
+        if !self.sockets.send(peer) {
+            self.host.alert_daemon(self.rank, peer);
+        }
     }
 
     pub(super) fn want_snapshot_after(&mut self, bytes: u64) {
@@ -141,10 +151,17 @@ impl Medium for SharedLog {
             signals.messages.ring();
             // The neighbour may have left since this call began.
             if !(self.host.settings.several_hosts && self.host.is_linked(self.rank, peer)) {
-                return;
+                return self.sockets.note_send_to_neighbour();
             }
         }
-        self.host.alert_daemon(self.rank, peer);
+        self.send_over_link(peer);
+    }
+
+    #[inline]
+    fn published_part(&mut self, peer: Rank) {
+        if self.neighbours[peer.index()].is_some() || !self.sockets.gathers(peer) {
+            self.published(peer);
+        }
     }
 
     fn logged_sends(&self) -> u64 {
@@ -165,7 +182,7 @@ impl Medium for SharedLog {
         let consumed = self.host.consumed(self.rank, source);
         let before = Position(consumed.swap(position.0, std::sync::atomic::Ordering::SeqCst));
         if self.host.is_worth_reporting(source, before, position) {
-            self.host.alert_daemon(self.rank, source);
+            self.send_over_link(source);
         }
         let read = position.0.saturating_sub(before.0);
         self.lap_left = self.lap_left.saturating_sub(read);

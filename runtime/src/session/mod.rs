@@ -13,6 +13,7 @@ mod medium;
 mod notes;
 mod outcomes;
 mod snapshots;
+mod sockets;
 mod stub;
 mod waiting;
 
@@ -64,6 +65,6 @@ impl Session {
     #[inline]
     pub fn progress(&mut self) -> bool {
         let endpoint = &mut *self.endpoint;
-        endpoint.progress() | self.objects.progress(endpoint)
+        endpoint.medium.sockets.progress() | endpoint.progress() | self.objects.progress(endpoint)
     }
 }

@@ -24,6 +24,7 @@ impl Guard {
             self.before_blocking();
         }
         if !self.endpoint.outcomes.is_replaying() {
+            self.endpoint.medium.sockets.look_next();
             self.progress();
         }
         let mut decision = Decision::new(blocking);

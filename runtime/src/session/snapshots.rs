@@ -223,6 +223,7 @@ impl Session {
                 Ok(Taken::Parked)
             }
             Forked::Copy => {
+                self.endpoint.medium.sockets = Default::default();
                 undying_checkpoint::park(tether, incarnation);
                 prepared.wake();
                 self.life.received_before += self.endpoint.traffic().received;

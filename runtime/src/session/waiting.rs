@@ -87,6 +87,7 @@ impl Guard {
             return;
         }
         self.note_rest();
+        self.endpoint.medium.sockets.look_next();
         let yields = if self.life.crowded { YIELDS_WHEN_CROWDED } else { YIELDS_WITH_A_CORE };
         if idleness.rounds <= yields {
             self.note_core();
@@ -98,6 +99,7 @@ impl Guard {
             idleness.armed = Some(bell.arm());
             return;
         };
+        self.endpoint.medium.sockets.step_back();
         if self.endpoint.is_bound_by_log() {
             return self.stalled_in_replay(armed);
         }

@@ -16,6 +16,8 @@ use undying_transport::Links;
 
 pub const SECRET: [u8; 32] = [7; 32];
 pub const RANKS: u32 = 3;
+pub const A: Rank = Rank(0);
+pub const B: Rank = Rank(1);
 const DEADLINE: Duration = Duration::from_secs(60);
 
 pub type Contents = Vec<(Position, Word, Vec<u8>)>;
@@ -121,6 +123,20 @@ impl Cluster {
         self.daemons[rank.index()] = Some(Daemon { poll, links });
     }
 
+    pub fn fence(&mut self, rank: Rank) {
+        self.order(rank, |orders| {
+            orders.daemon_port.store(0, SeqCst);
+            orders.daemon_incarnation.fetch_add(1, SeqCst);
+        });
+        self.hosts.iter().for_each(|host| _ = host.gates().routes.fetch_add(1, SeqCst));
+    }
+
+    pub fn await_rerouted(&mut self, rank: Rank) {
+        let answer = Report::Rerouted { routes: self.host(rank).gates().routes.load(SeqCst) };
+        self.run_until(|cluster| cluster.reports[rank.index()].contains(&answer));
+        self.reports[rank.index()].clear();
+    }
+
     /// Appends a record, and tells nobody.
     pub fn log(&mut self, from: usize, to: usize, size: usize) {
         let word = Word::with_body(1, self.random.u32(..), size);
@@ -146,17 +162,18 @@ impl Cluster {
         moved
     }
 
-    pub fn run_until(&mut self, mut is_done: impl FnMut(&Cluster) -> bool) {
+    pub fn wait_for(mut is_done: impl FnMut() -> bool) {
         let deadline = Instant::now() + DEADLINE;
-        loop {
-            if (0..RANKS as usize).filter(|&rank| self.step(rank)).count() == 0 {
-                if is_done(self) {
-                    return;
-                }
-                std::thread::sleep(Duration::from_micros(100));
-            }
-            assert!(Instant::now() < deadline, "the links are stuck: {:?}", self.reports);
+        while !is_done() {
+            assert!(Instant::now() < deadline, "the links are stuck");
+            std::thread::sleep(Duration::from_micros(100));
         }
+    }
+
+    pub fn run_until(&mut self, mut is_done: impl FnMut(&Cluster) -> bool) {
+        Cluster::wait_for(|| {
+            (0..RANKS as usize).filter(|&rank| self.step(rank)).count() == 0 && is_done(self)
+        });
     }
 
     pub fn contents(&self, owner: Rank, stream: StreamId) -> Contents {

@@ -15,10 +15,7 @@ use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Position, Rank};
 use undying_transport::Links;
 
-use crate::cluster::{Cluster, settings};
-
-const A: Rank = Rank(0);
-const B: Rank = Rank(1);
+use crate::cluster::{A, B, Cluster, settings};
 
 fn segment(number: u64) -> Position {
     Position(number * SEGMENT_BYTES as u64)
@@ -41,20 +38,6 @@ impl Cluster {
     fn snapshot(&self) {
         let needs = vec![(StreamId::To(B), self.writers[0][1].tail())];
         self.host(A).publish_snapshot(A, &RecoveryPoint { needs });
-    }
-
-    fn fence(&mut self, rank: Rank) {
-        self.order(rank, |orders| {
-            orders.daemon_port.store(0, SeqCst);
-            orders.daemon_incarnation.fetch_add(1, SeqCst);
-        });
-        self.hosts.iter().for_each(|host| _ = host.gates().routes.fetch_add(1, SeqCst));
-    }
-
-    fn await_rerouted(&mut self, rank: Rank) {
-        let answer = Report::Rerouted { routes: self.host(rank).gates().routes.load(SeqCst) };
-        self.run_until(|cluster| cluster.reports[rank.index()].contains(&answer));
-        self.reports[rank.index()].clear();
     }
 }
 

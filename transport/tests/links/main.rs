@@ -2,6 +2,7 @@
 
 mod cluster;
 mod hosts;
+mod lending;
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -9,7 +10,7 @@ use std::net::TcpStream;
 use fastrand::Rng;
 use undying_log::{SEGMENT_BYTES, Spiller};
 use undying_protocol::control::Report;
-use undying_protocol::link::{Credentials, Frame, Handshake};
+use undying_protocol::link::{Credentials, Handshake, Header};
 use undying_protocol::stream::{MAX_BODY, StreamId, Word};
 use undying_protocol::{Incarnation, Position, Rank};
 
@@ -131,13 +132,7 @@ fn only_the_secret_and_the_current_incarnation_get_in() {
 fn a_bad_frame_closes_its_connection_and_reaches_no_inbox() {
     let bytes = &Word::inline(1, 5).0.to_le_bytes();
     let wire = |follows, start| {
-        let frame = Frame {
-            follows: Position(follows),
-            start: Position(start),
-            consumed: Position::START,
-            bytes,
-        };
-        [&frame.header()[..], bytes].concat()
+        Header::of(Position(follows), Position(start), Position::START, bytes).0.encode().to_vec()
     };
     let mut damaged = wire(0, 0);
     damaged[33] ^= 1;

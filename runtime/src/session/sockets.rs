@@ -1,0 +1,84 @@
+//! When the rank drives the sockets that its daemon lends it.
+//!
+//! Bytes only move from log to inbox here, as they would through the daemon, so when that happens
+//! decides nothing that a replay must repeat.
+
+use undying_protocol::Rank;
+use undying_tether::Tether;
+use undying_transport::Borrower;
+
+/// A look at the sockets takes as long as several messages between neighbours. So a rank whose last
+/// traffic was with a neighbour looks only once in this many rounds of waiting.
+const ROUNDS_PER_LOOK: u32 = 16;
+/// The flits of a long message leave this many at a time.
+const FLITS_PER_WRITE: u32 = 4;
+
+#[derive(Default)]
+pub struct Sockets {
+    borrower: Option<Box<Borrower>>,
+    /// How many rounds are left until the next look, and how many go by after that.
+    rounds_left: u32,
+    rounds_between: u32,
+    unsent_flits: u32,
+}
+
+impl Sockets {
+    /// Begins to borrow, in a process that has become the rank.
+    pub fn open(&mut self, tether: &Tether) {
+        if self.borrower.is_none() && tether.host.uses_sockets() && !tether.settings().solo {
+            self.borrower = Some(Box::new(Borrower::new(tether.host.clone(), tether.rank)));
+        }
+    }
+
+    /// There is news for a peer behind a link. False if nothing is borrowed in this job.
+    #[inline]
+    pub fn send(&mut self, peer: Rank) -> bool {
+        (self.rounds_left, self.rounds_between, self.unsent_flits) = (0, 0, 0);
+        self.borrower.as_mut().map(|borrower| borrower.send(peer)).is_some()
+    }
+
+    /// Whether a flit for `peer` can wait for the next one of its message.
+    #[inline]
+    pub fn gathers(&mut self, peer: Rank) -> bool {
+        self.borrower.as_ref().is_some_and(|borrower| borrower.has(peer)) && {
+            self.unsent_flits += 1;
+            self.unsent_flits < FLITS_PER_WRITE
+        }
+    }
+
+    #[inline]
+    pub fn note_send_to_neighbour(&mut self) {
+        (self.rounds_left, self.rounds_between) = (ROUNDS_PER_LOOK, ROUNDS_PER_LOOK);
+    }
+
+    /// One round of waiting. True if anything moved.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        let Some(borrower) = &mut self.borrower else { return false };
+        if self.rounds_left > 0 {
+            self.rounds_left -= 1;
+            return false;
+        }
+        let moved = borrower.poll();
+        if moved {
+            self.rounds_between = 0;
+        }
+        self.rounds_left = self.rounds_between;
+        moved
+    }
+
+    /// Has the next round look, because the one after it may be long in coming.
+    #[inline]
+    pub fn look_next(&mut self) {
+        self.rounds_left = 0;
+    }
+
+    /// The rank is about to sleep, or to be busy with something else.
+    pub fn step_back(&self) {
+        self.borrower.iter().for_each(|borrower| borrower.step_back());
+    }
+
+    pub fn give_back(&mut self) {
+        self.borrower.iter_mut().for_each(|borrower| borrower.give_back());
+    }
+}
