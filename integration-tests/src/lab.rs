@@ -54,7 +54,12 @@ impl Lab {
 
     /// `run`, started on `host`. As ever, it fails if a process outlives it, on whichever host.
     pub fn on(&self, host: &str, run: Run) -> Run {
-        run.under([SCRIPT.as_ref(), OsStr::new("on"), self.directory.as_ref(), host.as_ref()])
+        run.under(self.entrance(host))
+    }
+
+    /// The words that put a command on `host`.
+    pub fn entrance<'l>(&'l self, host: &'l str) -> [&'l OsStr; 4] {
+        [SCRIPT.as_ref(), OsStr::new("on"), self.directory.as_ref(), host.as_ref()]
     }
 
     /// `run`, started on `head` inside `salloc OPTIONS`.

@@ -27,6 +27,7 @@ mod replay;
 mod rounds;
 mod slurm;
 mod snapshots;
+mod sockets;
 mod standard;
 mod storm;
 mod strategies;

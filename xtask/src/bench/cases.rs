@@ -8,6 +8,8 @@ pub enum Group {
     Crowded,
     /// One-way time over loopback TCP.
     Tcp,
+    /// One-way time between two hosts of the test lab, which are namespaces joined by a bridge.
+    Hosts,
     /// From the launcher's start to its exit, for 4 ranks that do nothing.
     Start,
     /// One reading of a clock, which only Undying logs.
@@ -50,8 +52,10 @@ impl Case {
 pub fn all() -> Vec<Case> {
     let shared = [8, KIB, 64 * KIB, MIB, 16 * MIB]
         .map(|size| Case::new(Group::Pingpong, "ping-pong", 2, "pingpong", size));
-    let tcp =
-        [8, 64 * KIB, MIB].map(|size| Case::new(Group::Tcp, "TCP ping-pong", 2, "pingpong", size));
+    let over_sockets = [(Group::Tcp, "TCP ping-pong"), (Group::Hosts, "ping-pong between hosts")];
+    let tcp = over_sockets.into_iter().flat_map(|(group, label)| {
+        [8, KIB, 16 * KIB, 64 * KIB, MIB].map(|size| Case::new(group, label, 2, "pingpong", size))
+    });
     let others = [
         Case::new(Group::Crowded, "8 ranks on 2 cores, barrier", 8, "barrier", 0),
         Case::new(Group::Crowded, "8 ranks on 2 cores, allreduce", 8, "allreduce", 8),

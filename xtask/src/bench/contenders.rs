@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
-use undying_integration_tests::{installed, peers, root};
+use undying_integration_tests::{Lab, installed, peers, root};
 
 use super::cases::{Case, Group};
 use crate::{Result, run};
@@ -70,15 +70,17 @@ impl Contender {
         run(compile.args(["-O2", "-o"]).arg(self.program()))
     }
 
-    pub fn command(self, case: &Case, seconds: f64) -> Result<Command> {
+    /// With a `lab`, the ranks are on its hosts n1 and n2.
+    pub fn command(self, case: &Case, seconds: f64, lab: Option<&Lab>) -> Result<Command> {
         let (is_tcp, is_crowded) = (case.group == Group::Tcp, case.group == Group::Crowded);
         let mut command = Command::new("timeout");
         command.args(["--foreground", DEADLINE]).env_remove("LD_LIBRARY_PATH");
         if is_crowded {
             command.args(["taskset", "--cpu-list", &two_cores()?]);
         }
-        command.arg(self.launcher());
+        command.args(lab.iter().flat_map(|lab| lab.entrance("head"))).arg(self.launcher());
         match self {
+            _ if lab.is_some() => _ = command.args(self.options_between_hosts()),
             Contender::Undying => {
                 command.args(["run", "--transport", if is_tcp { "tcp" } else { "auto" }]);
             }
@@ -104,9 +106,23 @@ impl Contender {
         Ok(command)
     }
 
+    /// The lab's hosts share their cores, so binding would put both ranks on the first.
+    fn options_between_hosts(self) -> impl Iterator<Item = &'static str> {
+        let options = match self {
+            Contender::Undying => "run --hosts n1,n2 --bind-to none",
+            Contender::OpenMpi => {
+                "--allow-run-as-root --host n1,n2 --bind-to none --mca pml ob1 --mca btl self,tcp"
+            }
+            Contender::Mpich => {
+                "-launcher ssh -hosts n1,n2 -genv UCX_TLS self,tcp -genv FI_PROVIDER tcp"
+            }
+        };
+        options.split(' ')
+    }
+
     /// One run's microseconds.
-    pub fn time(self, case: &Case, seconds: f64) -> Result<f64> {
-        let mut command = self.command(case, seconds)?;
+    pub fn time(self, case: &Case, seconds: f64, lab: Option<&Lab>) -> Result<f64> {
+        let mut command = self.command(case, seconds, lab)?;
         let began = Instant::now();
         let output = command.stderr(Stdio::inherit()).output()?;
         let (elapsed, printed) = (began.elapsed(), String::from_utf8_lossy(&output.stdout));

@@ -16,7 +16,7 @@ use crate::Result;
 /// The bytes in every stream of a rank that has polled `count` times.
 pub fn after_polls(count: usize) -> Result<i64> {
     let mut command =
-        Contender::Undying.command(&Case::new(Group::Polls, "", 1, "polls", count), 0.0)?;
+        Contender::Undying.command(&Case::new(Group::Polls, "", 1, "polls", count), 0.0, None)?;
     let mut job = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let mut output = BufReader::new(job.stdout.take().expect("it is piped"));
     output.read_line(&mut String::new())?;

@@ -6,7 +6,7 @@ mod log_size;
 
 use std::process::Command;
 
-use undying_integration_tests::{peers, root};
+use undying_integration_tests::{Lab, peers, root};
 
 use crate::{Result, run};
 use cases::{Case, Group};
@@ -29,29 +29,44 @@ pub struct Options {
     prepared: bool,
 }
 
+impl Options {
+    fn has_chosen(&self, group: Group) -> bool {
+        self.groups.is_empty() || self.groups.contains(&group)
+    }
+}
+
 pub fn main(options: &Options) -> Result<()> {
     if options.prepared {
         return measure(options);
     }
     run(Command::new(root().join(".ci/install")).arg("peers"))?;
     Contender::ALL.into_iter().try_for_each(Contender::build)?;
+    println!("Microseconds: the median of {} interleaved runs (least-most).\n", options.runs);
+    println!("| Case | Undying | Open MPI | MPICH | Undying / Open MPI | Undying / MPICH |");
+    println!("|---|---|---|---|---|---|");
+    if options.has_chosen(Group::Hosts) {
+        print_rows(options, Some(&Lab::ssh(2)))?;
+    }
     let isolation = peers::isolation();
     let mut again = Command::new(isolation[0]);
     again.args(&isolation[1..]).arg(std::env::current_exe()?).args(["bench", "--prepared"]);
     run(again.args(std::env::args_os().skip(2)))
 }
 
-fn measure(options: &Options) -> Result<()> {
-    let is_chosen = |group| options.groups.is_empty() || options.groups.contains(&group);
-    println!("Microseconds: the median of {} interleaved runs (least-most).\n", options.runs);
-    println!("| Case | Undying | Open MPI | MPICH | Undying / Open MPI | Undying / MPICH |");
-    println!("|---|---|---|---|---|---|");
+/// The chosen cases that run in the lab, or with none, those that do not.
+fn print_rows(options: &Options, lab: Option<&Lab>) -> Result<()> {
+    let is_chosen = |group| options.has_chosen(group) && (group == Group::Hosts) == lab.is_some();
     for case in cases::all().iter().filter(|case| is_chosen(case.group)) {
-        let [ours, open_mpi, mpich] = sample(case, options)?;
+        let [ours, open_mpi, mpich] = sample(case, options, lab)?;
         let [first, second] = [&open_mpi, &mpich].map(|peer| ours.median() / peer.median());
         println!("| {} | {ours} | {open_mpi} | {mpich} | {first:.2} | {second:.2} |", case.label);
     }
-    if is_chosen(Group::Polls) {
+    Ok(())
+}
+
+fn measure(options: &Options) -> Result<()> {
+    print_rows(options, None)?;
+    if options.has_chosen(Group::Polls) {
         let bytes = log_size::after_polls(1_000_000)? - log_size::after_polls(0)?;
         println!("\nA million empty polls add {bytes} bytes to the log.");
     }
@@ -59,11 +74,11 @@ fn measure(options: &Options) -> Result<()> {
 }
 
 /// The contenders take turns, and turns to go first, so that drift in the machine hits them alike.
-fn sample(case: &Case, options: &Options) -> Result<[Samples; 3]> {
+fn sample(case: &Case, options: &Options, lab: Option<&Lab>) -> Result<[Samples; 3]> {
     let mut times: [Vec<f64>; 3] = Default::default();
     for round in 0..options.runs as usize {
         for index in (0..times.len()).map(|turn| (round + turn) % Contender::ALL.len()) {
-            times[index].push(Contender::ALL[index].time(case, options.seconds)?);
+            times[index].push(Contender::ALL[index].time(case, options.seconds, lab)?);
         }
     }
     Ok(times.map(Samples::new))
