@@ -1,87 +1,150 @@
-//! The benchmark. Its output is a Markdown table.
+//! The benchmark. Its output is a Markdown table of cases, and one of verdicts.
 
 mod cases;
 mod contenders;
-mod log_size;
+mod plot;
+mod probes;
+mod report;
+mod targets;
 
 use std::process::Command;
+use std::time::Instant;
 
-use undying_integration_tests::{Lab, peers, root};
+use undying_integration_tests::{Lab, root};
 
 use crate::{Result, run};
-use cases::{Case, Group};
-use contenders::Contender;
+use cases::{Group, Job};
 pub use contenders::target;
+use contenders::{Contender, workshop};
+use targets::Verdict;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Default: all.
-    #[arg(value_name = "CASE")]
+    #[arg(value_name = "GROUP")]
     groups: Vec<Group>,
-    /// How often each MPI runs each row.
+    /// Only the cases whose names hold one of these texts.
+    #[arg(long, value_name = "TEXT")]
+    only: Vec<String>,
+    /// How often each MPI runs each case.
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// The least time that each run measures for.
-    #[arg(long, default_value_t = 0.3)]
+    /// How long a case of small messages is timed for.
+    #[arg(long, default_value_t = 0.1, value_parser = positive)]
     seconds: f64,
-    /// Everything is built, and this process is in the namespace that all contenders share.
-    #[arg(long, hide = true)]
-    prepared: bool,
+    /// Put the results in docs/performance.md, and the plot beside it.
+    #[arg(long, conflicts_with_all = ["groups", "only"])]
+    publish: bool,
+    /// Time the release build that is there, without bringing it up to date.
+    #[arg(long)]
+    no_build: bool,
+}
+
+fn positive(text: &str) -> std::result::Result<f64, &'static str> {
+    text.parse().ok().filter(|it: &f64| *it > 0.0 && it.is_finite()).ok_or("give a number above 0")
 }
 
 impl Options {
     fn has_chosen(&self, group: Group) -> bool {
         self.groups.is_empty() || self.groups.contains(&group)
     }
+
+    fn jobs(&self) -> impl Iterator<Item = Job> {
+        let is_named =
+            |label: String| self.only.is_empty() || self.only.iter().any(|it| label.contains(it));
+        let chosen = cases::jobs().into_iter().filter(|job| self.has_chosen(job.group));
+        chosen.filter_map(move |job| {
+            let cases: Vec<_> =
+                job.cases.iter().copied().filter(|case| is_named(job.label(case))).collect();
+            (!cases.is_empty()).then_some(Job { cases, ..job })
+        })
+    }
 }
 
-pub fn main(options: &Options) -> Result<()> {
-    if options.prepared {
-        return measure(options);
+/// One case's microseconds in each run, by contender.
+pub struct Row {
+    group: Group,
+    label: String,
+    size: usize,
+    times: [Vec<f64>; 3],
+}
+
+impl Row {
+    fn samples(&self) -> [Option<Samples>; 3] {
+        self.times.clone().map(|times| (!times.is_empty()).then(|| Samples::new(times)))
     }
+
+    /// How many times as fast as the faster peer Undying is.
+    fn speed(&self) -> Option<f64> {
+        let [ours, peers @ ..] = self.samples().map(|samples| Some(samples?.median()));
+        Some(peers.into_iter().flatten().reduce(f64::min)? / ours?)
+    }
+}
+
+fn build(options: &Options) -> Result<()> {
     run(Command::new(root().join(".ci/install")).arg("peers"))?;
-    Contender::ALL.into_iter().try_for_each(Contender::build)?;
-    println!("Microseconds: the median of {} interleaved runs (least-most).\n", options.runs);
-    println!("| Case | Undying | Open MPI | MPICH | Undying / Open MPI | Undying / MPICH |");
-    println!("|---|---|---|---|---|---|");
-    if options.has_chosen(Group::Hosts) {
-        print_rows(options, Some(&Lab::ssh(2)))?;
+    if options.has_chosen(Group::Languages) || options.has_chosen(Group::Programs) {
+        run(&mut Command::new(root().join(".ci/install")))?;
     }
-    let isolation = peers::isolation();
-    let mut again = Command::new(isolation[0]);
-    again.args(&isolation[1..]).arg(std::env::current_exe()?).args(["bench", "--prepared"]);
-    run(again.args(std::env::args_os().skip(2)))
-}
-
-/// The chosen cases that run in the lab, or with none, those that do not.
-fn print_rows(options: &Options, lab: Option<&Lab>) -> Result<()> {
-    let is_chosen = |group| options.has_chosen(group) && (group == Group::Hosts) == lab.is_some();
-    for case in cases::all().iter().filter(|case| is_chosen(case.group)) {
-        let [ours, open_mpi, mpich] = sample(case, options, lab)?;
-        let [first, second] = [&open_mpi, &mpich].map(|peer| ours.median() / peer.median());
-        println!("| {} | {ours} | {open_mpi} | {mpich} | {first:.2} | {second:.2} |", case.label);
+    if !options.no_build {
+        let build = "build --release -p undying -p undying-examples --bins --example bench";
+        run(Command::new(env!("CARGO")).args(build.split(' ')).current_dir(root()))?;
     }
-    Ok(())
-}
-
-fn measure(options: &Options) -> Result<()> {
-    print_rows(options, None)?;
-    if options.has_chosen(Group::Polls) {
-        let bytes = log_size::after_polls(1_000_000)? - log_size::after_polls(0)?;
-        println!("\nA million empty polls add {bytes} bytes to the log.");
+    std::fs::create_dir_all(workshop())?;
+    for contender in Contender::ALL {
+        contender.compile("bench.c")?;
+        if options.has_chosen(Group::Languages) {
+            contender.compile("bench.f90")?;
+        }
     }
-    Ok(())
+    Contender::Undying.compile("probes.c")
 }
 
 /// The contenders take turns, and turns to go first, so that drift in the machine hits them alike.
-fn sample(case: &Case, options: &Options, lab: Option<&Lab>) -> Result<[Samples; 3]> {
-    let mut times: [Vec<f64>; 3] = Default::default();
-    for round in 0..options.runs as usize {
-        for index in (0..times.len()).map(|turn| (round + turn) % Contender::ALL.len()) {
-            times[index].push(Contender::ALL[index].time(case, options.seconds, lab)?);
+/// A job that fails is counted, and does not cost the others their results.
+fn measure(job: &Job, options: &Options, failures: &mut u32) -> Vec<Row> {
+    let (group, began) = (job.group, Instant::now());
+    let row = |case| Row { group, label: job.label(case), size: case.size, times: Default::default() };
+    let mut rows: Vec<_> = job.cases.iter().map(row).collect();
+    let lab = (group == Group::Hosts).then(|| Lab::ssh(2));
+    let turns = (0..options.runs as usize).flat_map(|round| (round..round + 3).map(|turn| turn % 3));
+    for index in turns.filter(|&index| Contender::ALL[index].can_run(job)) {
+        match Contender::ALL[index].time(job, options.seconds, lab.as_ref()) {
+            Ok(times) => {
+                rows.iter_mut().zip(times).for_each(|(row, time)| row.times[index].extend(time))
+            }
+            Err(error) => {
+                eprintln!("xtask: {error}");
+                *failures += 1;
+            }
         }
     }
-    Ok(times.map(Samples::new))
+    eprintln!("xtask: {} cases from \"{}\" took {:.0?}", rows.len(), rows[0].label, began.elapsed());
+    rows
+}
+
+pub fn main(options: &Options) -> Result<()> {
+    type Probe = fn(u32) -> Result<Vec<Verdict>>;
+    const PROBES: [(Group, Probe); 4] = [
+        (Group::Warming, probes::warming),
+        (Group::Idle, probes::idle),
+        (Group::Growth, probes::growth),
+        (Group::Polls, probes::polls),
+    ];
+    build(options)?;
+    let mut failures = 0;
+    let rows: Vec<_> = options.jobs().flat_map(|job| measure(&job, options, &mut failures)).collect();
+    let mut verdicts = targets::judge(&rows);
+    println!("{}", report::case_table(&rows));
+    report::write(options, &rows, &verdicts)?;
+    for (group, probe) in PROBES {
+        if options.has_chosen(group) && options.only.is_empty() {
+            verdicts.extend(probe(options.runs)?);
+        }
+    }
+    print!("{}", report::verdict_table(&verdicts));
+    report::write(options, &rows, &verdicts)?;
+    if failures == 0 { Ok(()) } else { Err(format!("{failures} jobs failed; see above").into()) }
 }
 
 /// Sorted, and not empty.
