@@ -75,8 +75,7 @@ impl<M: Medium, B: Buffer> Plug<'_, M, B> {
 
 impl<M: Medium, B: Buffer> Wire for Plug<'_, M, B> {
     fn send(&mut self, peers: impl Iterator<Item = usize>, lane: Lane, head: Head, body: &[u8]) {
-        let Port { address: Address { context, members, .. }, relayed, audience, .. } =
-            self.port;
+        let Port { address: Address { context, members, .. }, relayed, audience, .. } = self.port;
         let (class, tag) = match lane {
             Lane::Program => (Class::Point, Tag(0)),
             Lane::Relay(lane) | Lane::Single(lane) => (Class::Background, Tag(lane as i32)),

@@ -88,7 +88,8 @@ fn a_job_resumes_with_traffic_in_flight(transport: Transport) {
 
 #[test]
 fn ranks_go_on_elsewhere_after_their_host_is_lost() {
-    let hosts = ["--launcher", "fork", "--hosts", "a:2,b:2", "--spare", "c", "--host-timeout", "5s"];
+    let hosts =
+        ["--launcher", "fork", "--hosts", "a:2,b:2", "--spare", "c", "--host-timeout", "5s"];
     let run = channels(4, RELAYED).arg("40").options(hosts);
     let outcome = run.kill("host:b@msg:330").succeed();
     assert_finished(&outcome, 4, 40);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use undying_integration_tests::{Job, Lab, Process, Run, Signal, program, root, undying};
+use undying_integration_tests::{Job, Lab, Process, Run, Signal, lines, program, root, undying};
 
 const ADVICE: &str = "no --no-kill was found";
 const TRAPS: &str = r#"trap 'echo $PMI_RANK got USR1' USR1; trap 'echo $PMI_RANK got USR2; exit' USR2
@@ -67,7 +67,7 @@ fn the_documented_script_goes_on_after_a_requeue_on_other_nodes() {
     let slurm = |line: &str| lab.on("head", Run::bare("sh").args(["-ec", line])).succeed().stdout;
     let said = |job: &Job| fs::read_to_string(job.path("err")).unwrap_or_default();
     job.wait_for("a line", |job| {
-        let has_line = !crate::checkpoints::lines(&job.path("job.1")).is_empty();
+        let has_line = !lines(&job.path("job.1")).is_empty();
         (has_line && said(job).matches(" waits").count() == 4).then_some(())
     });
     slurm("scontrol update NodeName=n[1-2] State=drain Reason=test; scontrol requeue 1");

@@ -77,8 +77,9 @@ impl Agent {
 
     /// Which standard streams of one of the rank's processes lead through its wrapper, as in `prog | tee`.
     pub(super) fn piped_streams(&self, rank: Rank, pid: Option<i32>) -> [bool; 3] {
-        let target =
-            |pid: i32, descriptor: i32| std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok();
+        let target = |pid: i32, descriptor: i32| {
+            std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()
+        };
         let streams = &self.host.orders(rank).standard_streams;
         let ours = streams.each_ref().map(|pipe| target(process::real_pid(), pipe.load(SeqCst)));
         // Only a file's link is a path; a pipe's or a socket's is a label.
@@ -136,6 +137,6 @@ impl Agent {
     /// Sets the rank's streams back for a run that need not be like the last.
     pub(super) fn rerun_streams(&mut self, rank: Rank) -> Result<(), Error> {
         self.life(rank).piped = [false; 3];
-self.move_streams(rank, Marks::default(), |_| StreamStep::Rerun)
+        self.move_streams(rank, Marks::default(), |_| StreamStep::Rerun)
     }
 }

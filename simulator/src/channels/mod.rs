@@ -42,7 +42,7 @@ pub enum Attempt {
 
 fn body(seed: u64, size: usize) -> Vec<u8> {
     let words: Vec<_> = words(seed).take(size.div_ceil(8)).map(u64::to_le_bytes).collect();
- words.as_flattened()[..size].to_vec()
+    words.as_flattened()[..size].to_vec()
 }
 
 fn read(flow: Flow, parcels: &mut Parcels) -> Option<Note> {

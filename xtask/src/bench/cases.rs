@@ -78,9 +78,9 @@ impl Case {
 
 impl Job {
     fn new(group: Group, program: Program, ranks: u32, table: &[(&'static str, &[usize])]) -> Job {
-        let cases = table
-            .iter()
-            .flat_map(|&(operation, sizes)| sizes.iter().map(move |&size| Case { operation, size }));
+        let cases = table.iter().flat_map(|&(operation, sizes)| {
+            sizes.iter().map(move |&size| Case { operation, size })
+        });
         let mut cases: Vec<_> = cases.collect();
         cases.sort_by_key(|case| case.size);
         Job { group, program, ranks, cases }
@@ -150,7 +150,9 @@ pub fn jobs() -> Vec<Job> {
         Job::new(Group::Messages, C, 2, MESSAGES),
         collectives(Group::Collectives, 2, &[8, 8200, MIB], 64 * MIB),
     ];
-    jobs.extend([Rust, Fortran, Python].map(|it| Job::new(Group::Languages, it, 2, FROM_LANGUAGES)));
+    jobs.extend(
+        [Rust, Fortran, Python].map(|it| Job::new(Group::Languages, it, 2, FROM_LANGUAGES)),
+    );
     jobs.extend([8, 32].map(|ranks| collectives(Group::Crowded, ranks, &[8, 8200], MIB)));
     jobs.extend([Group::Tcp, Group::Hosts].map(|group| Job::new(group, C, 2, OVER_SOCKETS)));
     jobs.extend([

@@ -187,7 +187,8 @@ impl Contender {
     pub fn time(self, job: &Job, seconds: f64, lab: Option<&Lab>) -> Result<Vec<Option<f64>>> {
         let mut command = self.command(job, seconds, lab)?;
         let output = command.stdin(Stdio::null()).output()?;
-        let [printed, complaints] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        let [printed, complaints] =
+            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
         let times = job.cases.iter().map(|case| {
             let label = match job.program {
                 Program::Lammps => "Loop time of ".to_owned(),

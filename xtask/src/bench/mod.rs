@@ -104,10 +104,12 @@ fn build(options: &Options) -> Result<()> {
 /// A job that fails is counted, and does not cost the others their results.
 fn measure(job: &Job, options: &Options, failures: &mut u32) -> Vec<Row> {
     let (group, began) = (job.group, Instant::now());
-    let row = |case| Row { group, label: job.label(case), size: case.size, times: Default::default() };
+    let row =
+        |case| Row { group, label: job.label(case), size: case.size, times: Default::default() };
     let mut rows: Vec<_> = job.cases.iter().map(row).collect();
     let lab = (group == Group::Hosts).then(|| Lab::ssh(2));
-    let turns = (0..options.runs as usize).flat_map(|round| (round..round + 3).map(|turn| turn % 3));
+    let turns =
+        (0..options.runs as usize).flat_map(|round| (round..round + 3).map(|turn| turn % 3));
     for index in turns.filter(|&index| Contender::ALL[index].can_run(job)) {
         match Contender::ALL[index].time(job, options.seconds, lab.as_ref()) {
             Ok(times) => {
@@ -119,7 +121,12 @@ fn measure(job: &Job, options: &Options, failures: &mut u32) -> Vec<Row> {
             }
         }
     }
-    eprintln!("xtask: {} cases from \"{}\" took {:.0?}", rows.len(), rows[0].label, began.elapsed());
+    eprintln!(
+        "xtask: {} cases from \"{}\" took {:.0?}",
+        rows.len(),
+        rows[0].label,
+        began.elapsed()
+    );
     rows
 }
 
@@ -133,7 +140,8 @@ pub fn main(options: &Options) -> Result<()> {
     ];
     build(options)?;
     let mut failures = 0;
-    let rows: Vec<_> = options.jobs().flat_map(|job| measure(&job, options, &mut failures)).collect();
+    let rows: Vec<_> =
+        options.jobs().flat_map(|job| measure(&job, options, &mut failures)).collect();
     let mut verdicts = targets::judge(&rows);
     println!("{}", report::case_table(&rows));
     report::write(options, &rows, &verdicts)?;

@@ -28,7 +28,9 @@ fn text(x: f64, y: f64, anchor: &str, words: &str) -> String {
 }
 
 fn dot(x: f64, y: f64, colour: &str, title: &str) -> String {
-    format!(r#"<circle cx="{x:.0}" cy="{y:.0}" r="4" fill="{colour}" opacity=".75"><title>{title}</title></circle>"#)
+    format!(
+        r#"<circle cx="{x:.0}" cy="{y:.0}" r="4" fill="{colour}" opacity=".75"><title>{title}</title></circle>"#
+    )
 }
 
 pub fn draw(rows: &[Row]) -> String {

@@ -14,7 +14,8 @@ const MARKS: [&str; 2] = ["<!-- cargo xtask bench --publish -->\n", "<!-- end of
 
 fn hardware() -> String {
     let processors = read("/proc/cpuinfo");
-    let model = processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    let model =
+        processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
     format!(
         "{} cores of {}, {} GiB and Linux {}",
         std::thread::available_parallelism().map_or(0, usize::from),
@@ -41,7 +42,10 @@ pub fn case_table(rows: &[Row]) -> String {
 
 pub fn verdict_table(verdicts: &[Verdict]) -> String {
     let line = |Verdict { work, target, found, is_met }: &Verdict| {
-        format!("| {work} | {target} | {found} | {} |\n", if *is_met { "met" } else { "**missed**" })
+        format!(
+            "| {work} | {target} | {found} | {} |\n",
+            if *is_met { "met" } else { "**missed**" }
+        )
     };
     let head = "| Work | Target | Measured | Verdict |\n|---|---|---|---|\n";
     head.to_owned() + &verdicts.iter().map(line).collect::<String>()

@@ -53,15 +53,20 @@ const TARGETS: [Target; 10] = [
 impl Target {
     /// `None` if none of its cases was chosen.
     fn judge(&self, rows: &[Row]) -> Option<Verdict> {
-        let is_ours = |row: &&Row| self.groups.contains(&row.group) && self.sizes.contains(&row.size);
+        let is_ours =
+            |row: &&Row| self.groups.contains(&row.group) && self.sizes.contains(&row.size);
         let rows: Vec<_> = rows.iter().filter(is_ours).collect();
-        let speeds: Vec<_> = rows.iter().filter_map(|row| Some((row.speed()?, &row.label))).collect();
+        let speeds: Vec<_> =
+            rows.iter().filter_map(|row| Some((row.speed()?, &row.label))).collect();
         let (least, worst) = *speeds.iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
-        let mean = (speeds.iter().map(|(speed, _)| speed.ln()).sum::<f64>() / speeds.len() as f64).exp();
+        let mean =
+            (speeds.iter().map(|(speed, _)| speed.ln()).sum::<f64>() / speeds.len() as f64).exp();
         let below = speeds.iter().filter(|(speed, _)| *speed < self.least).count();
         let mut found = match rows.len() {
             1 => format!("{least:.2}"),
-            cases => format!("mean {mean:.2}; least {least:.2} ({worst}); {below} of {cases} below"),
+            cases => {
+                format!("mean {mean:.2}; least {least:.2} ({worst}); {below} of {cases} below")
+            }
         };
         if speeds.len() < rows.len() {
             found += &format!("; {} not measured", rows.len() - speeds.len());
