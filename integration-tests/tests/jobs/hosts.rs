@@ -213,13 +213,13 @@ fn a_host_that_cannot_take_part_is_named_in_one_line() {
     // Each host has a /run of its own.
     let place =
         |host, from: &Path| lab.on(host, Run::bare("cp").arg(from).arg("/run/undying")).succeed();
-    place("head", &undying());
+    place("head", undying());
     let from_head = |host| {
         let run = Run::bare("/run/undying").args(["run", "--hosts", host]).arg(program("gossip.c"));
         lab.on("head", run).finish()
     };
     from_head("n1").assert_says(&["host n1 cannot run \"/run/undying\""]);
-    place("n2", &undying());
+    place("n2", undying());
     lab.on("n2", Run::bare("sh").args(["-c", "echo >>/run/undying"])).succeed();
     from_head("n2").assert_says(&["n2", "a different undying"]);
 }

@@ -108,7 +108,7 @@ fn a_host_that_wakes_after_it_was_replaced_writes_nothing() {
     job.wait_for("the first lines", |job| (length(job) > 50).then_some(()));
     let mut frozen = job.processes();
     frozen.retain(|process| lab.host_of(process).as_deref() == Some("n2"));
-    frozen.iter().for_each(|process| drop(process.signal(Signal::STOP)));
+    frozen.iter().for_each(|process| _ = process.signal(Signal::STOP));
     await_round(&job, 0);
     job.wait_for_stderr(MOVED, 1);
     assert!(fs::read(job.path("slow.1")).unwrap() == b"line\n".repeat(2000));
@@ -117,7 +117,7 @@ fn a_host_that_wakes_after_it_was_replaced_writes_nothing() {
     File::create(job.path("slow.1")).unwrap();
     let (ranks, others): (Vec<_>, Vec<_>) = frozen.iter().partition(|it| it.rank.is_some());
     for (round, processes) in [(BATCH, ranks), (2 * BATCH, others)] {
-        processes.iter().for_each(|process| drop(process.signal(Signal::CONT)));
+        processes.iter().for_each(|process| _ = process.signal(Signal::CONT));
         job.feed(rounds(BATCH));
         await_round(&job, round);
     }
