@@ -1,9 +1,7 @@
 /* Each round, every rank takes its peers' messages with wildcards, polls, and reads the clock. All of
  * that goes into a history, which it tells its peers and prints. A rank that comes back with another
  * history than it had told of has left orphans, and a peer or the launcher notices. The lines that
- * start with "rank" do not depend on timing.
- *
- * With an argument, it takes checkpoints of its own. */
+ * start with "rank" do not depend on timing. */
 #include <string.h>
 #include <undying.h>
 
@@ -49,24 +47,26 @@ static void exchange(int tag) {
     self.state = mix(mix(self.state, sum), all);
 }
 
-int main(int argc, char **argv) {
+int main(void) {
     static char room[2 * MOST_RANKS * (MOST_WORDS * 8 + MPI_BSEND_OVERHEAD)];
     join();
     REQUIRE(size <= MOST_RANKS);
     MPI_Buffer_attach(room, sizeof room);
     self.state = rank + 1;
     exchange(0);
-    if (argc > 1) {
-        REQUIRE(undying_protect(argv[1], &self, sizeof self) == 0);
-        REQUIRE(undying_restore() >= 0);
-        rounds = self.rounds;
-    }
+#ifdef SAVES
+    REQUIRE(undying_protect("self", &self, sizeof self) == 0);
+    REQUIRE(undying_restore() >= 0);
+    rounds = self.rounds;
+#endif
     while (next_round(&self.state)) {
         for (int tag = 0; tag < EXCHANGES; tag++) exchange(tag);
         printf("rank %d round %d state %016" PRIx64 "\n", rank, rounds, self.state);
         printf("history of %d: %016" PRIx64 "\n", rank, self.history);
         self.rounds = rounds;
-        if (argc > 1 && rounds % 7 == 0) REQUIRE(undying_checkpoint() == 0);
+#ifdef SAVES
+        if (rounds % 7 == 0) REQUIRE(undying_checkpoint() == 0);
+#endif
     }
     MPI_Finalize();
     return 0;

@@ -104,6 +104,17 @@ fn a_rank_without_snapshots_goes_back_alone(transport: Transport) {
 }
 
 #[test]
+fn a_checkpoint_keeps_what_the_c_library_has_read_ahead() {
+    let numbers: String = (0..60).map(|number| format!("{number:200}\n")).collect();
+    let run = Run::new(2, program("read_ahead.c")).file("table", numbers.clone()).stdin(numbers);
+    let faults = ["rank:0@msg:10", "rank:0@msg:14", "rank:1@msg:30", "rank:0@msg:50"];
+    let outcome =
+        faults.iter().fold(run.clone().env("UNDYING_SNAPSHOTS", "off"), Run::kill).succeed();
+    assert_eq!(outcome.stderr.matches("restarting it from its checkpoint").count(), 4, "{outcome}");
+    outcome.assert_same_lines_by_rank(&run.succeed(), 2);
+}
+
+#[test]
 fn checkpoints_let_the_log_be_trimmed_around_the_prologue() {
     // 120 steps of 400 KB each are far more than the log may hold.
     let large = || run().arg("50000").env("THREADED", "1");

@@ -255,8 +255,9 @@ fn kill_host_of(job: &Job, rank: u32) {
 #[test]
 fn a_program_with_checkpoints_of_its_own_loses_a_host_before_and_after_a_line() {
     let folder = tempfile::tempdir().unwrap();
-    let run = on_named_hosts(gossip()).options(["--checkpoint-every", "1h", "--job-dir"]);
-    let mut job = Stepper::start(&run.option(folder.path()).arg("self"));
+    let run = on_named_hosts(Run::new(RANKS, program("gossip_saved.c")));
+    let run = run.options(["--checkpoint-every", "1h", "--job-dir"]);
+    let mut job = Stepper::start(&run.option(folder.path()));
     kill_host_of(&job, 2);
     job.next_line(folder.path());
     job.advance(3);

@@ -14,11 +14,12 @@ use undying_protocol::endpoint::Medium;
 use undying_protocol::stream::StreamId;
 use undying_tether::Tether;
 
-use super::{Guard, Session};
+use super::{Guard, Session, read_ahead};
 
-/// The first item of a checkpoint, if the rank has made a channel. No name from C has a zero byte.
-/// The number is the version of its encoding.
+/// The first items of a checkpoint, where the rank has any such state. No name from C has a zero
+/// byte. The number is the version of the encoding.
 const CHANNELS: &str = "\0channels 1";
+const READ_AHEAD: &str = "\0read-ahead 1";
 
 #[derive(Debug, thiserror::Error)]
 pub enum CheckpointError {
@@ -66,6 +67,15 @@ impl Restored {
     pub fn read_value<T: DeserializeOwned>(&mut self) -> bincode::Result<T> {
         let bytes = self.read_bytes();
         bincode::options().with_limit(bytes.len() as u64).deserialize(&bytes)
+    }
+
+    /// The next item, if it is ours and has this name.
+    fn read_own<T: DeserializeOwned>(&mut self, name: &str) -> Option<T> {
+        self.items.first().filter(|(first, _)| first == name)?;
+        self.items.remove(0);
+        Some(self.read_value().unwrap_or_else(|error| {
+            (self.tether.host.on_loss)(&format!("its checkpoint cannot be read: {error}"))
+        }))
     }
 
     pub fn read_bytes(&mut self) -> Vec<u8> {
@@ -145,12 +155,10 @@ impl Session {
         fail_point::reach("jump-reported");
         let mut restored =
             Restored { objects: checkpoint.objects, items: checkpoint.items, file, tether };
-        if restored.items.first().is_some_and(|(name, _)| name == CHANNELS) {
-            restored.items.remove(0);
-            self.objects.channels = restored.read_value().unwrap_or_else(|error| {
-                (tether.host.on_loss)(&format!("its checkpoint's channels cannot be read: {error}"))
-            });
+        if let Some(channels) = restored.read_own(CHANNELS) {
+            self.objects.channels = channels;
         }
+        read_ahead::restore(&restored.read_own(READ_AHEAD).unwrap_or_default());
         restored
     }
 
@@ -273,10 +281,17 @@ impl Guard {
         let tether = self.endpoint.medium.tether.filter(|tether| !tether.settings().solo);
         let Some(tether) = tether else { return Ok(()) };
         self.catch_up_on_relaying();
-        let channels = Some(&self.objects.channels).filter(|channels| !channels.is_unused());
-        let channels = channels.map(|channels| bincode::options().serialize(channels));
-        let channels = channels.transpose().map_err(io::Error::other)?;
-        let own = channels.iter().map(|bytes| (CHANNELS, bytes.as_slice()));
+        let (mut own, unread, encoding) = (Vec::new(), read_ahead::save(), bincode::options());
+        if !self.objects.channels.is_unused() {
+            own.push((
+                CHANNELS,
+                encoding.serialize(&self.objects.channels).map_err(io::Error::other)?,
+            ));
+        }
+        if !unread.is_empty() {
+            own.push((READ_AHEAD, encoding.serialize(&unread).map_err(io::Error::other)?));
+        }
+        let own = own.iter().map(|(name, bytes)| (*name, bytes.as_slice()));
         let items: Vec<_> = own.chain(items.iter().copied()).collect();
         Ok(self.write_checkpoint(tether, objects, &items)?)
     }

@@ -1,7 +1,9 @@
 //! Having a durable image of the rank written, and going on from one.
 
+use std::ops::Add;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
 
 use undying_checkpoint::image::{self, Imaged, KeptFile, Thawed};
 use undying_checkpoint::store::Checkpoint;
@@ -11,9 +13,13 @@ use undying_protocol::control::Report;
 use undying_protocol::endpoint::Place;
 use undying_tether::Tether;
 
+use super::life::now;
 use super::medium::SharedLog;
 use super::snapshots::Prepared;
 use super::{Session, stub};
+
+/// The user is told once an image has waited this long for a prologue to end.
+const LONG_PROLOGUE: Duration = Duration::from_secs(5);
 
 /// Does not return if this process is the rank's program, and is to load an image instead of running.
 /// It must be called before the process has a second thread.
@@ -37,8 +43,13 @@ impl Session {
     /// True if an image was begun. The caller may then be the process that has loaded it.
     pub(super) fn try_image(&mut self, tether: &'static Tether) -> bool {
         // A line must hold the whole prologue of a program that takes checkpoints.
-        let place = self.may_trim().then(|| self.endpoint.place_of_image()).flatten();
-        let Some(place) = place else { return false };
+        if !self.may_trim() {
+            if self.life.first_asked_for_image.get_or_insert_with(now).add(LONG_PROLOGUE) < now() {
+                tether.ask(Report::ImageDeclined("it has not called undying_restore yet".into()));
+            }
+            return false;
+        }
+        let Some(place) = self.endpoint.place_of_image() else { return false };
         let taken = self.fork_writer(tether, place);
         taken.map_err(|unfit| tether.ask(Report::ImageDeclined(unfit.to_string()))).is_ok()
     }

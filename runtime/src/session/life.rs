@@ -40,6 +40,7 @@ pub(super) struct Life {
     /// How many checkpoints the program has asked for.
     pub checkpoints: u64,
     pub images: u64,
+    pub first_asked_for_image: Option<Duration>,
     /// How many it had asked for at the checkpoint or image that this process went on from.
     pub restored: u64,
     pub finalized: bool,

@@ -12,6 +12,7 @@ mod life;
 mod medium;
 mod notes;
 mod outcomes;
+mod read_ahead;
 mod snapshots;
 mod sockets;
 mod stub;

@@ -1,0 +1,3 @@
+/* gossip.c, with checkpoints of its own. */
+#define SAVES
+#include "gossip.c"
