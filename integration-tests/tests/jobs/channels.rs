@@ -4,6 +4,7 @@ use undying_integration_tests::{
     Outcome, Run, Signal, Stepper, Transport, on_both_transports, program, undying,
 };
 
+use crate::hosts::kill_host_of;
 use crate::snapshots::FROM_SNAPSHOT;
 
 const RANKS: u32 = 5;
@@ -86,12 +87,22 @@ fn a_job_resumes_with_traffic_in_flight(transport: Transport) {
     assert_eq!(rest.restarted_ranks(), [2], "{rest}");
 }
 
+/// Every round ends inside a bracket, with a proposal open and a stream unflushed.
 #[test]
-fn ranks_go_on_elsewhere_after_their_host_is_lost() {
-    let hosts =
-        ["--launcher", "fork", "--hosts", "a:2,b:2", "--spare", "c", "--host-timeout", "5s"];
-    let run = channels(4, RELAYED).arg("40").options(hosts);
-    let outcome = run.kill("host:b@msg:330").succeed();
-    assert_finished(&outcome, 4, 40);
+fn ranks_migrate_and_lose_their_host_inside_a_bracket() {
+    let hosts = ["--launcher", "fork", "--hosts", "a:2,b:2", "--spare", "c", "--job-dir", "job"];
+    let mut job = Stepper::start(&channels(4, RELAYED).options(hosts));
+    let migrate = Run::bare(undying()).arg("migrate").arg(job.path("job"));
+    let mut migrate = Some(migrate.args(["--rank", "1", "--to", "b"]));
+    job.advance_watching(8, |_| {
+        migrate.take().inspect(|it| it.succeed().assert_says(&["moved rank 1 from host a"]));
+    });
+    job.advance(3);
+    kill_host_of(&job, 1);
+    job.advance(3);
+    let (outcome, clean) = job.finish_beside(channels(4, RELAYED));
+    outcome.assert_same_lines(&clean);
     outcome.assert_says(&["host b was lost"]);
+    assert_eq!(outcome.stdout.lines().count(), 4, "{outcome}");
+    assert!(!outcome.stderr.contains("whole job"), "{outcome}");
 }

@@ -245,7 +245,7 @@ fn on_named_hosts(run: Run) -> Run {
     run.options(["--launcher", "fork", "--host-timeout", "3s"]).options(THREE_HOSTS)
 }
 
-fn kill_host_of(job: &Job, rank: u32) {
+pub fn kill_host_of(job: &Job, rank: u32) {
     let status = std::fs::read_to_string(format!("/proc/{}/status", job.daemon(rank).pid)).unwrap();
     let parent = status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap();
     let parent: i32 = parent.trim().parse().unwrap();
