@@ -6,11 +6,13 @@
  *   send     sends the processor's time-stamp counter, and checks that all ranks agree on it
  *   write    writes that counter to a file
  *   thread   appends to a file from a second thread
+ *   children sends that counter too, and has child processes change files in every way
  *   map      counts the rounds in a shared mapping of a file
  *   pipe     passes its state through a named pipe
  *   fork     has a child work in memory that the two share */
 #include <fcntl.h>
 #include <pthread.h>
+#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -68,13 +70,35 @@ static void work_in_child(void) {
     CHECK(munmap(word, 8) == 0);
 }
 
+static void change_through_children(void) {
+    char command[256], *words[] = {"/bin/echo", "spawned", NULL};
+    snprintf(command, sizeof command,
+             "r=%d; cat input.$r >>shell.$r; sed -i 's/^/>/' notes.$r; mkdir -p made.$r; "
+             "mv old.$r made.$r/%d; cp notes.$r old.$r",
+             rank, round_number);
+    CHECK(system(command) == 0);
+    if (fork() == 0) {
+        emit_file(own("forked"), "a", 1);
+        _exit(0);
+    }
+    CHECK(wait(NULL) > 0);
+
+    pid_t child;
+    posix_spawn_file_actions_t actions;
+    absorb_file(own("spawned"));
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, 1, own("spawned"), O_WRONLY | O_TRUNC, 0);
+    CHECK(posix_spawn(&child, words[0], &actions, NULL, words, NULL) == 0 && wait(NULL) == child);
+}
+
 int main(int argc, char **argv) {
     join();
     while (next_round()) {
         absorb_file(own("input"));
         emit_file(own("input"), "w", 3);
         emit_file(own("log"), "a", 1);
-        if (!strcmp(argv[1], "send")) send_counter();
+        if (!strcmp(argv[1], "children")) change_through_children();
+        if (!strcmp(argv[1], "send") || !strcmp(argv[1], "children")) send_counter();
         if (rank == 1 && !strcmp(argv[1], "write")) write_counter();
         if (rank == 1 && !strcmp(argv[1], "thread")) append_from_thread();
         if (rank == 1 && !strcmp(argv[1], "map")) count_in_mapping();

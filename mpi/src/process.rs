@@ -4,7 +4,7 @@ use undying_os::arena::Heap;
 use undying_runtime::session;
 
 #[global_allocator]
-static HEAP: Heap = Heap::new();
+static HEAP: Heap = Heap;
 
 #[used]
 #[unsafe(link_section = ".init_array")]

@@ -71,39 +71,36 @@ unsafe impl dlmalloc::Allocator for Pages {
     }
 }
 
+static ALLOCATOR: Mutex<Dlmalloc<Pages>> =
+    Mutex::new(Dlmalloc::new_with_allocator(Pages { top: Cell::new(START) }));
+
+fn allocator() -> MutexGuard<'static, Dlmalloc<Pages>> {
+    ALLOCATOR.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps other threads out of the heap, so that a `fork` in `work` gives a child that can use it.
+pub fn while_still<T>(work: impl FnOnce() -> T) -> T {
+    let _held = allocator();
+    work()
+}
+
 /// A global allocator that lives in the arena.
-pub struct Heap(Mutex<Dlmalloc<Pages>>);
-
-impl Heap {
-    pub const fn new() -> Heap {
-        Heap(Mutex::new(Dlmalloc::new_with_allocator(Pages { top: Cell::new(START) })))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Dlmalloc<Pages>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Default for Heap {
-    fn default() -> Heap {
-        Heap::new()
-    }
-}
+pub struct Heap;
 
 // SAFETY: each method passes its caller's contract on to dlmalloc, under the lock.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.
-        unsafe { self.lock().malloc(layout.size(), layout.align()) }
+        unsafe { allocator().malloc(layout.size(), layout.align()) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: as above.
-        unsafe { self.lock().free(block, layout.size(), layout.align()) }
+        unsafe { allocator().free(block, layout.size(), layout.align()) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: as above.
-        unsafe { self.lock().realloc(block, layout.size(), layout.align(), size) }
+        unsafe { allocator().realloc(block, layout.size(), layout.align(), size) }
     }
 }

@@ -1,7 +1,8 @@
 //! The rank's child processes.
 //!
 //! A child that the journal shows to have been reaped has done its work, so replay does not start it
-//! again: the parent gets the logged pid, output and status. Any other child is started again.
+//! again: the parent gets the logged pid, output and status. Any other child is started again,
+//! unless what it did to files must not happen twice: then the whole job goes back.
 
 use std::os::fd::RawFd;
 use std::sync::atomic::AtomicBool;
@@ -10,6 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use rustix::process::{Pid, WaitOptions};
 use serde::{Deserialize, Serialize};
 use undying_protocol::control::Marks;
+use undying_undo::ChildChange;
 
 use crate::cpu::Call;
 use crate::identity::{self, NOBODY};
@@ -26,6 +28,9 @@ const INFO_CODE: usize = 2;
 /// A child may then hand results over in memory, where no journal sees them.
 static SHARES_MEMORY: AtomicBool = AtomicBool::new(false);
 
+/// A replay may start a child again although that has ended.
+static MAY_REPEAT_ENDED: AtomicBool = AtomicBool::new(false);
+
 pub fn note_shared_memory() {
     SHARES_MEMORY.store(true, Relaxed);
 }
@@ -33,16 +38,33 @@ pub fn note_shared_memory() {
 pub fn note_spawn(is_journalled: bool) {
     if seat::is_claimed() {
         files::note_child();
-        if !is_journalled && (journal::is_replaying() || seat::is_regenerating()) {
-            warn_of_repeat();
+        if !is_journalled {
+            MAY_REPEAT_ENDED.store(true, Relaxed);
+            if journal::is_replaying() || seat::is_regenerating() {
+                before_repeat(true);
+            }
         }
     }
 }
 
-fn warn_of_repeat() {
+/// Others may have built on what a child that `has_ended` wrote.
+fn before_repeat(has_ended: bool) {
+    // The notes are about children of the running rank, and a prologue's are long past.
+    let is_checked =
+        seat::is_claimed() && !job::is_solo() && !job::tether().board().jumping.load(SeqCst);
+    if is_checked
+        && (files::has_child_made(ChildChange::Cumulative)
+            || has_ended && files::has_child_made(ChildChange::Overwrite))
+    {
+        job::diverge(
+            SPAWN.describe(),
+            "a child that changed files",
+            "no way to run it again without changing them twice",
+        );
+    }
     let rank = job::tether().rank;
     job::tether().notice(format!(
-        "rank {rank} starts a child process again; what that did before may happen twice"
+        "rank {rank} starts a child process again; what that did outside files may happen twice"
     ));
 }
 
@@ -97,8 +119,12 @@ impl Recorder {
         let was_attempted = self.journal.replay_attempt::<()>(SPAWN).is_some();
         let Some((Spawned { result, failed_to_run }, _)) = self.journal.replay(SPAWN) else {
             if was_attempted {
-                warn_of_repeat();
+                before_repeat(false);
                 self.journal.abandon();
+            }
+            let is_first = self.children.unreaped.is_empty() && !MAY_REPEAT_ENDED.load(Relaxed);
+            if is_first && !was_attempted && seat::is_claimed() {
+                files::forget_child_changes();
             }
             self.journal.attempt(SPAWN, &());
             if across::may_move() {
@@ -118,7 +144,8 @@ impl Recorder {
             return Some(result);
         }
         if !failed_to_run {
-            warn_of_repeat();
+            let mut waits = self.journal.upcoming::<Waited>(Event::Wait);
+            before_repeat(waits.any(|(_, reaped)| reaped.is_some_and(|it| it.child == child)));
         }
         self.children.starting = Some((how, Some(child)));
         None
@@ -194,7 +221,8 @@ impl Recorder {
                 waited
             }
         };
-        if let Some(Reaped { child, .. }) = reaped {
+        if let Some(Reaped { child, skippable, .. }) = reaped {
+            MAY_REPEAT_ENDED.fetch_or(!skippable, Relaxed);
             self.children.unreaped.retain(|unreaped| unreaped.0 != child);
             self.files.release_pipes_of(child);
             if identity::to_real(child) != child {

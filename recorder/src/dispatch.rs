@@ -121,7 +121,12 @@ fn handle(frame: &mut Frame) {
             drop(inside);
             return frame.finish(children::wait_unjournalled(&call, wait));
         }
-        _ => Step::Pass,
+        Request::Thread => Step::StartThread,
+        Request::Refused(errno) => Step::Return(-i64::from(errno)),
+        _ => {
+            files::watch_bystander(request);
+            Step::Pass
+        }
     };
 
     // The program's signal handlers may run during the call, and they are not our code.
@@ -237,12 +242,10 @@ fn spawn(call: &Call, how: Spawn) -> Step {
     if !how.is_fork {
         return if is_journalled { Step::StartChild } else { Step::Pass };
     }
-    let child = call.execute();
+    let child = undying_os::arena::while_still(|| call.execute());
     if child != 0 {
         return Step::Return(state::with(|recorder| recorder.after_spawn(child)).unwrap_or(child));
     }
-    // A wrapper's subshell may be the one that waits for the rank.
-    let may_be_wrapper = !seat::is_claimed() && arm();
-    seat::stop_recording(if may_be_wrapper { Mode::Bystander } else { Mode::Inert });
+    seat::stop_recording(if arm() { Mode::Bystander } else { Mode::Inert });
     Step::Return(0)
 }

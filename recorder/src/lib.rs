@@ -42,6 +42,7 @@ pub use thread::Inside;
 pub mod interposing {
     pub use crate::api::{ENTRY_POINTS, EntryPoints};
     pub use crate::clock::read as read_clock;
+    pub use crate::files::before_spawned_open;
     pub use crate::seat::start_if_outside as start;
     pub use crate::threads::note_thread;
 }

@@ -23,9 +23,9 @@ use crate::{across, cpu, dispatch, identity, job, thread, vdso};
 #[repr(u8)]
 pub enum Mode {
     Unstarted,
-    /// Outside a job, or a rank's child.
+    /// Outside a job, or in a program that cannot live with dispatch.
     Inert,
-    /// Not the rank, but perhaps a wrapper that waits for it.
+    /// Not the rank, but its child or a wrapper that waits for it.
     Bystander,
     Recording,
 }
@@ -112,7 +112,7 @@ pub fn is_wanted_for_image() -> bool {
 
 /// Starts recording or replaying on this thread. Only the first call does anything.
 pub fn start() {
-    start_unless(|seat| seat != Seat::Open);
+    start_as(false);
 }
 
 /// The same for an interposer, whose caller may be our own code.
@@ -123,20 +123,22 @@ pub fn start_if_outside() {
     }
 }
 
-fn start_unless(is_too_late: impl FnOnce(Seat) -> bool) {
+fn start_as(is_rank: bool) {
     if MODE.compare_exchange(Mode::Unstarted as u8, Mode::Inert as u8, SeqCst, SeqCst).is_err() {
         return;
     }
     let _inside = thread::enter();
-    let Some(tether) = undying_tether::get().filter(|tether| !is_too_late(tether.board().seat()))
-    else {
-        return;
-    };
-    if is_wanted_as_stub() || is_wanted_for_image() {
+    let Some(tether) = undying_tether::get() else { return };
+    let is_too_late = !is_rank && tether.board().seat() == Seat::Finished;
+    if is_too_late || is_wanted_as_stub() || is_wanted_for_image() {
         return;
     }
     let board = tether.board();
     undying_undo::name_files_as_in(&tether.settings().job_dir);
+    if board.seat() == Seat::Taken && !is_rank {
+        MODE.store(Mode::Bystander as u8, SeqCst);
+        return dispatch::start();
+    }
     let mut journal = Journal::private();
     match board.journal_key.load(SeqCst) {
         _ if job::is_solo() && board.started().pid != real_pid() => return,
@@ -179,7 +181,7 @@ impl Recorder {
 
 /// Makes this process the rank. It has taken the seat.
 pub fn claim(regenerating: &'static AtomicBool) {
-    start_unless(|_| false);
+    start_as(true);
     let _inside = thread::enter();
     let board = job::tether().board();
     let is_first_claim = !is_settled();

@@ -12,7 +12,7 @@ use bincode::Options;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::FileId;
+use crate::{ChildChange, FileId};
 
 pub(crate) const VERSION: &str = "1\n";
 
@@ -117,6 +117,10 @@ impl Layout {
 
     pub fn children(&self) -> PathBuf {
         self.root.join("children")
+    }
+
+    pub fn child_change(&self, rank: u32, change: ChildChange) -> PathBuf {
+        self.root.join(format!("files/{rank}.{change:?}"))
     }
 
     pub fn result(&self, id: FileId) -> PathBuf {

@@ -9,11 +9,12 @@
 //!     version      the format; without it the record is not to be trusted
 //!     names/HASH   what was at a path before the job first touched it
 //!     files/ID     length, mode and time of a file that is older than the generation
+//!     files/R.KIND present if a child of rank R has made such a change
 //!     links/ID     that file itself, once it has lost or changed a name
 //!     copies/ID    its bytes, once any of them is overwritten; appending needs no copy
 //!     spoiled      why a rollback would be wrong
 //!     missed       part of an input that somebody else has changed
-//!     children     present if a rank started a process, whose changes nobody sees
+//!     children     present if a rank started a process, whose changes no journal has
 //! JOB_DIR/undo/portable      present if an ID is the same on every host
 //! JOB_DIR/displaced/N/PATH    what the job had written when it was rolled back for the Nth time
 //! ```
@@ -35,4 +36,4 @@ pub use facts::{Facts, FileId, descriptor_path, path_of, refresh};
 pub use generations::{begin, forget, sync};
 pub use mounts::{is_remote, name_files_as_in};
 pub use rollback::{Error, Rollback, roll_back};
-pub use store::Store;
+pub use store::{ChildChange, Store};

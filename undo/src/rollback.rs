@@ -33,7 +33,7 @@ pub struct Rollback {
     pub paths: usize,
     /// The directory that now holds what the job had written, if it wrote anything.
     pub displaced: Option<PathBuf>,
-    /// A rank had started other processes. What they changed is not undone, and they will run again.
+    /// A rank had started other processes. They will run again.
     pub had_children: bool,
 }
 

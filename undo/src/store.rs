@@ -12,6 +12,15 @@ use rustix::io::Errno;
 use crate::entry::{self, Before, Excerpt, Layout, Name, Original};
 use crate::{Facts, FileId, descriptor_path, is_remote, path_of, refresh};
 
+/// What a child process did to a file, as far as running it again is concerned.
+#[derive(Clone, Copy, Debug)]
+pub enum ChildChange {
+    /// A second run leaves the same bytes, if nobody else has built on the first.
+    Overwrite,
+    /// A second run would add to the first, as with an append or a rename.
+    Cumulative,
+}
+
 /// A rank's handle on the record. Paths are absolute, with no symbolic link before the last name.
 #[derive(Debug)]
 pub struct Store {
@@ -142,9 +151,27 @@ impl Store {
         self.publish(&self.layout.missed(), |draft| draft.write_all(&encoded))
     }
 
-    /// Notes that a rank has started a process, whose changes to files are not recorded.
+    /// Notes that a rank has started a process, whose changes to files are in no journal.
     pub fn note_child(&self) -> io::Result<()> {
         self.publish(&self.layout.children(), |_| Ok(()))
+    }
+
+    pub fn note_child_change(&self, rank: u32, change: ChildChange) -> io::Result<()> {
+        self.publish(&self.layout.child_change(rank, change), |_| Ok(()))
+    }
+
+    pub fn has_child_change(&self, rank: u32, change: ChildChange) -> bool {
+        let note = self.layout.child_change(rank, change);
+        note.parent().inspect(|folder| refresh(folder));
+        note.exists()
+    }
+
+    /// Call when no replay can start any of the rank's earlier children again.
+    pub fn forget_child_changes(&self, rank: u32) {
+        for change in [ChildChange::Overwrite, ChildChange::Cumulative] {
+            // A note that stays costs only a restart of the whole job.
+            let _ = fs::remove_file(self.layout.child_change(rank, change));
+        }
     }
 
     /// Notes that a rank has written a file, which is then not for its wrapper to destroy.

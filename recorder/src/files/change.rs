@@ -22,10 +22,10 @@ use crate::{across, identity, job};
 /// Where a change applies. A path is empty if the call is bound to fail.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Places {
-    from: Vec<u8>,
+    pub(super) from: Vec<u8>,
     to: Vec<u8>,
     /// The file that loses its name or its bytes, or that a link gives a name to.
-    victim: Option<FileId>,
+    pub(super) victim: Option<FileId>,
 }
 
 fn id_at(path: &[u8]) -> Option<FileId> {
@@ -33,7 +33,7 @@ fn id_at(path: &[u8]) -> Option<FileId> {
 }
 
 /// Unlike a path, this also finds a file that has no name.
-fn id_of(target: Target) -> Option<FileId> {
+pub(super) fn id_of(target: Target) -> Option<FileId> {
     let facts = match target {
         Target::Descriptor(fd) => Facts::of(borrow(fd)),
         Target::Path(path) => {

@@ -14,7 +14,7 @@ use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use undying_protocol::Position;
 use undying_protocol::file_book::{Question, Stroke};
-use undying_undo::{Excerpt, Facts, FileId, Store, path_of};
+use undying_undo::{ChildChange, Excerpt, Facts, FileId, Store, path_of};
 
 use super::table::{Kind, OpenFile};
 use super::{as_path, borrow, declare, error_of, result_of};
@@ -84,6 +84,16 @@ pub fn note_child() {
     in_every_store(Store::note_child);
 }
 
+/// Whether one of this rank's children has made such a change.
+pub fn has_child_made(change: ChildChange) -> bool {
+    store().has_child_change(job::tether().rank.0, change)
+}
+
+pub fn forget_child_changes() {
+    across::await_right_to_write();
+    store().forget_child_changes(job::tether().rank.0);
+}
+
 /// The job goes on without the ability to roll back.
 pub(super) fn or_step_down<T: Default>(kept: io::Result<T>) -> T {
     static HAS_FAILED: AtomicBool = AtomicBool::new(false);
@@ -138,7 +148,8 @@ pub fn before_effect(path: &[u8]) {
 
 /// A wrapper that runs again must not destroy what replay takes to be there.
 fn before_destroying(facts: &Facts, path: &Path) {
-    if !seat::holds_journal() && seat::is_settled() && facts.is_regular() && is_written(facts.id) {
+    let is_wrapper = seat::mode() == seat::Mode::Recording && !seat::holds_journal();
+    if is_wrapper && seat::is_settled() && facts.is_regular() && is_written(facts.id) {
         job::diverge(
             "the restart of its wrapper",
             format!("a rank's writes to {}", path.display()),

@@ -4,6 +4,7 @@
 //! built on it. The call gets its logged result, and what it would have written is compared with what
 //! was. Reads get what they got before. So all that replay has to rebuild is the open descriptors.
 
+mod bystander;
 mod change;
 mod declare;
 mod image;
@@ -30,7 +31,9 @@ use std::path::Path;
 
 use rustix::fs::SeekFrom;
 
+pub use bystander::{before_spawned_open, watch_bystander};
 pub use image::{Descriptor, make_room};
+pub use keep::{forget_child_changes, has_child_made};
 pub use keep::{has_changed_any, has_lost_sight, lose_sight, note_child, publish_written, spoil};
 pub use map::has_writable_mapping;
 pub use pipes::refill_pipe;

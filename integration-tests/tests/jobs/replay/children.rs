@@ -15,9 +15,26 @@ fn a_child_that_was_waited_for_runs_once() {
     assert_same_results(&outcome, &run.succeed());
 }
 
+fn piping_to(command: &str) -> Run {
+    Run::new(RANKS, program("compressor.c")).arg(command).with_fixed_strategies().stdin(rounds(20))
+}
+
+#[test]
+fn a_running_child_whose_changes_would_add_up_restarts_the_job() {
+    for command in
+        ["echo head >>%1$s; cat >>%1$s", "n=$(wc -c <%1$s); echo $n >%1$s; wc -l >/dev/null"]
+    {
+        let run = (0..RANKS)
+            .fold(piping_to(command), |run, rank| run.file(&format!("packed.{rank}"), "earlier"));
+        let outcome = run.clone().kill("rank:1@msg:15").succeed();
+        outcome.assert_says(&["rank 1", "a child that changed files"]);
+        assert_same_results(&outcome, &run.succeed());
+    }
+}
+
 #[test]
 fn a_child_that_was_still_running_starts_again_and_the_user_is_told() {
-    let run = Run::new(RANKS, program("compressor.c")).with_fixed_strategies().stdin(rounds(20));
+    let run = piping_to("gzip -n >%1$s");
     let outcome = run.clone().kill("rank:1@msg:15").kill("rank:1@msg:25").succeed();
     assert_only_restarted(&outcome, &[1, 1]);
     outcome.assert_says(&["rank 1 starts a child process again"]);

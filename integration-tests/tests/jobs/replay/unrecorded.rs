@@ -22,6 +22,14 @@ fn a_program_that_sends_rdtsc() {
 }
 
 #[test]
+fn what_children_did_to_files_is_undone_too() {
+    let names =
+        (0..RANKS).flat_map(|rank| ["notes", "old", "spawned"].map(|it| format!("{it}.{rank}")));
+    let run = names.fold(run("children"), |run, name| run.file(&name, name.as_str()));
+    ends_right_after_a_kill(run).assert_says(&["rank 1", "diverged", "message", "logged"]);
+}
+
+#[test]
 fn a_program_that_writes_rdtsc() {
     ends_right_after_a_kill(run("write")).assert_says(&[
         "rank 1",
