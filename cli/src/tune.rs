@@ -31,6 +31,9 @@ const ROUNDS: usize = 5;
 const MARGIN: f64 = 1.05;
 
 #[derive(Args)]
+#[command(
+    after_help = "Examples:\n  undying tune\n  undying tune -n 16 --output cluster.tuning -- --hosts a:8,b:8"
+)]
 pub struct Options {
     /// Measure with this many ranks. Repeatable. [default: from 2 to several for each core]
     #[arg(short = 'n', value_name = "N", value_parser = value_parser!(u32).range(2..=i64::from(MAX_RANKS)))]
