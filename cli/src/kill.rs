@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use undying_launcher::{Error, say};
+use undying_launcher::{Error, RunningJob, say};
 
 use crate::{USAGE, values};
 
@@ -25,6 +25,6 @@ pub fn run(options: Options) -> Result<u8, Error> {
     let Ok((blow, rank)) = values::blow(&options.who, options.pause).map_err(say) else {
         return Ok(USAGE);
     };
-    println!("{}", undying_launcher::strike(options.job.as_deref(), blow, rank)?);
+    println!("{}", RunningJob::find(options.job.as_deref())?.strike(blow, rank)?);
     Ok(0)
 }

@@ -31,6 +31,6 @@ pub fn run(Options { job_dir, rank, drain, to }: Options) -> Result<u8, Error> {
         Some(host) => Move::Drain { host, to },
         None => rank.zip(to).map(|(rank, to)| Move::Rank { rank, to }).expect("clap requires both"),
     };
-    say(undying_launcher::migrate(&job_dir, &request)?);
+    say(undying_launcher::migrate(&job_dir, request)?);
     Ok(0)
 }

@@ -88,6 +88,8 @@ pub struct History {
     pub stop: Option<(Option<Rank>, String)>,
     pub failures: Vec<Failure>,
     pub notices: Vec<String>,
+    /// Where each rank ran last, in a job on several hosts.
+    pub hosts: BTreeMap<Rank, String>,
     /// When each rank first reached `MPI_Init`.
     pub joined: BTreeMap<Rank, Duration>,
     /// Each rank's noted recovery points, with their numbers.
@@ -174,6 +176,9 @@ impl History {
                     *self.strategies.entry((row.operation, row.strategy)).or_default() +=
                         row.effort;
                 }
+            }
+            Event::Placed { host, ranks } => {
+                self.hosts.extend(ranks.into_iter().map(|rank| (rank, host.clone())))
             }
             Event::Ended { code } => self.exit_code = Some(code),
         }

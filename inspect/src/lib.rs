@@ -34,7 +34,7 @@ pub enum Error {
     #[error("cannot replay rank {0}: {1}")]
     Replay(u32, String),
     #[error(transparent)]
-    Find(#[from] undying_tether::registry::FindError),
+    Reach(#[from] undying_launcher::Error),
     #[error(transparent)]
     Attach(#[from] undying_log::AttachError),
     #[error("cannot write the output: {0}")]

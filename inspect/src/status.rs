@@ -1,15 +1,11 @@
 //! `undying status`: the user's running jobs, and the ranks of one of them.
 
 use std::io::{self, Write};
-use std::path::Path;
-use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde_json::{Value, json};
-use undying_log::{Host, Role};
-use undying_os::{machine, process};
-use undying_record::{Activity, RankState, observe};
-use undying_tether::registry::{self, RunningJob};
+use undying_launcher::RunningJob;
+use undying_record::{Activity, RankState, Sighting};
 
 use crate::text::{self, or_dash, size};
 use crate::views::brief_wait;
@@ -17,57 +13,31 @@ use crate::{Error, Format};
 
 const REFRESH: Duration = Duration::from_millis(500);
 
-pub(crate) fn running_in(job_dir: &Path) -> Option<RunningJob> {
-    let job_dir = job_dir.canonicalize().ok()?;
-    registry::running().into_iter().find(|job| job.job_dir == job_dir)
-}
-
-pub(crate) fn attach(job: &RunningJob) -> Result<Arc<Host>, Error> {
-    let mut host = job.attach(Role::Observer)?;
-    host.on_loss = Host::give_up;
-    Ok(Arc::new(host))
-}
-
-fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
-
-fn age(host: &Host) -> Duration {
-    (UNIX_EPOCH + Duration::from_nanos(host.settings.started_ns)).elapsed().unwrap_or_default()
-}
-
-fn job_json(job: &RunningJob, host: &Host) -> Value {
+fn job_json(job: &RunningJob) -> Value {
+    let listing = &job.listing;
     json!({
-        "id": job.id,
-        "launcher_pid": job.launcher,
-        "size": host.settings.ranks,
-        "seconds": age(host).as_secs_f64(),
-        "directory": job.directory.to_string_lossy(),
-        "job_dir": job.job_dir.to_string_lossy(),
-        "command": job.command,
+        "id": listing.id,
+        "launcher_pid": listing.launcher,
+        "size": listing.ranks,
+        "seconds": job.age().as_secs_f64(),
+        "directory": listing.directory.to_string_lossy(),
+        "job_dir": listing.job_dir.to_string_lossy(),
+        "command": listing.command,
     })
 }
 
 /// Lists the jobs that this user is running on this host.
 pub fn list(format: Format, out: &mut dyn Write) -> Result<(), Error> {
-    // A job may end while it is being listed.
-    let jobs = registry::running().into_iter().filter_map(|job| Some((attach(&job).ok()?, job)));
     if format == Format::Json {
-        let jobs: Vec<_> = jobs.map(|(host, job)| job_json(&job, &host)).collect();
+        let jobs: Vec<_> = RunningJob::all().map(|job| job_json(&job)).collect();
         return Ok(text::write_document(out, json!({ "jobs": jobs }))?);
     }
-    let row = |(host, job): (Arc<Host>, RunningJob)| {
-        let (ranks, age) = (host.settings.ranks.to_string(), text::duration(age(&host)));
-        [
-            job.id,
-            job.launcher.to_string(),
-            ranks,
-            age,
-            job.job_dir.display().to_string(),
-            job.command,
-        ]
+    let row = |job: RunningJob| {
+        let (age, it) = (text::duration(job.age()), job.listing);
+        let job_dir = it.job_dir.display().to_string();
+        [it.id, it.launcher.to_string(), it.ranks.to_string(), age, job_dir, it.command]
     };
-    let rows: Vec<_> = jobs.map(row).collect();
+    let rows: Vec<_> = RunningJob::all().map(row).collect();
     if rows.is_empty() {
         return Ok(writeln!(out, "No job of yours is running on this host.")?);
     }
@@ -75,15 +45,14 @@ pub fn list(format: Format, out: &mut dyn Write) -> Result<(), Error> {
 }
 
 struct Row {
+    host: String,
     state: RankState,
     name: &'static str,
 }
 
 impl Row {
-    fn new(state: RankState) -> Row {
-        let stat = machine::read(format!("/proc/{}/stat", state.pid));
-        let letter = stat.rsplit_once(") ").and_then(|(_, fields)| fields.chars().next());
-        let name = match (state.activity, letter) {
+    fn new(Sighting { host, state, process }: Sighting) -> Row {
+        let name = match (state.activity, process) {
             (Activity::Finished, _) => "finished",
             (_, Some('T' | 't')) => "stopped",
             (Activity::Starting, _) => "starting",
@@ -93,7 +62,7 @@ impl Row {
             (Activity::Waiting, _) => "waiting",
             (Activity::Polling, _) => "polling",
         };
-        Row { state, name }
+        Row { host, state, name }
     }
 
     /// Sends and receives done again, and how many there are to do.
@@ -103,12 +72,12 @@ impl Row {
             .then_some((self.state.replayed.min(total), total))
     }
 
-    fn json(&self, host_name: &str) -> Value {
+    fn json(&self) -> Value {
         let state = &self.state;
         json!({
             "rank": state.rank,
             "pid": state.pid,
-            "host": host_name,
+            "host": self.host,
             "state": self.name,
             "incarnation": state.incarnation,
             "replay": self.replay().map(|(done, total)| json!({ "done": done, "total": total })),
@@ -121,12 +90,12 @@ impl Row {
         })
     }
 
-    fn cells(&self, host_name: &str) -> [String; 10] {
+    fn cells(&self) -> [String; 10] {
         let state = &self.state;
         [
             state.rank.to_string(),
             state.pid.to_string(),
-            host_name.into(),
+            self.host.clone(),
             self.name.into(),
             state.incarnation.to_string(),
             or_dash(self.replay(), |(done, total)| format!("{}%", 100 * done / total.max(1))),
@@ -138,13 +107,13 @@ impl Row {
     }
 }
 
-fn rows(host: &Arc<Host>) -> Vec<Row> {
-    host.ranks().map(|rank| Row::new(observe(host, rank))).collect()
+fn rows(job: &RunningJob) -> Result<Vec<Row>, Error> {
+    Ok(job.survey()?.into_iter().map(Row::new).collect())
 }
 
-fn write_table(job: &RunningJob, host: &Host, rows: &[Row], out: &mut dyn Write) -> io::Result<()> {
-    let (age, name) = (text::duration(age(host)), host_name());
-    writeln!(out, "Job {}, running for {age}: {}", job.id, text::printable(&job.command))?;
+fn write_table(job: &RunningJob, rows: &[Row], out: &mut dyn Write) -> io::Result<()> {
+    let (age, command) = (text::duration(job.age()), text::printable(&job.listing.command));
+    writeln!(out, "Job {}, running for {age}: {command}", job.listing.id)?;
     let headings = [
         ">RANK",
         ">PID",
@@ -157,36 +126,33 @@ fn write_table(job: &RunningJob, host: &Host, rows: &[Row], out: &mut dyn Write)
         ">SNAPSHOT AGE",
         "WAITS FOR",
     ];
-    text::table(out, headings, rows.iter().map(|row| row.cells(&name)))
+    text::table(out, headings, rows.iter().map(Row::cells))
 }
 
 /// Shows the ranks of the job with this id, launcher pid or job directory, as they are now.
 pub fn show(name: &str, format: Format, out: &mut dyn Write) -> Result<(), Error> {
-    let job = registry::find(Some(name))?;
-    let host = attach(&job)?;
+    let job = RunningJob::find(Some(name))?;
     if format == Format::Text {
-        return Ok(write_table(&job, &host, &rows(&host), out)?);
+        return Ok(write_table(&job, &rows(&job)?, out)?);
     }
-    let (mut document, name) = (job_json(&job, &host), host_name());
-    document["ranks"] = rows(&host).iter().map(|row| row.json(&name)).collect();
+    let mut document = job_json(&job);
+    document["ranks"] = rows(&job)?.iter().map(Row::json).collect();
     Ok(text::write_document(out, document)?)
 }
 
 /// Redraws the table on a terminal until the job ends.
 pub fn watch(name: &str, out: &mut dyn Write) -> Result<(), Error> {
-    let job = registry::find(Some(name))?;
-    let (host, mut drawn) = (attach(&job)?, 0);
-    while process::is_alive(job.launcher) {
+    let (job, mut drawn) = (RunningJob::find(Some(name))?, 0);
+    while let Some(mut rows) = rows(&job).ok().filter(|_| job.is_running()) {
         let window = rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|it| it.ws_row > 4);
         let (height, width) = window.map_or((24, 120), |it| (it.ws_row.into(), it.ws_col.into()));
         // If they do not all fit, those in trouble come first.
-        let mut rows = rows(&host);
         let hidden = rows.len().saturating_sub(height - 4);
         rows.sort_by_key(|row| ["running", "waiting", "polling"].contains(&row.name));
         rows.truncate(rows.len() - hidden);
         rows.sort_by_key(|row| row.state.rank);
         let mut screen = Vec::new();
-        write_table(&job, &host, &rows, &mut screen)?;
+        write_table(&job, &rows, &mut screen)?;
         if hidden > 0 {
             writeln!(screen, "and {hidden} more; --once lists all")?;
         }

@@ -8,21 +8,22 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use undying_checkpoint::cadence::Pressure;
 use undying_log::archive::Run;
-use undying_protocol::control::{Launch, Marks, Settings};
+use undying_protocol::control::{Blow, Launch, Marks, Settings};
 use undying_protocol::custody::Piece;
 use undying_protocol::endpoint::Place;
 use undying_protocol::file_book::Question;
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Incarnation, Position, Rank};
-use undying_record::format::Event;
+use undying_record::{Berth, Sighting, Testimony};
+use undying_tether::registry::Listing;
 
 use crate::Fault;
 
 /// All that an agent needs before it has any rank.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Briefing {
-    pub id: String,
+    pub listing: Listing,
     /// The agent fills in what depends on its host, unless the user has chosen below.
     pub settings: Settings,
     pub scratch: Option<PathBuf>,
@@ -31,7 +32,6 @@ pub struct Briefing {
     /// The most that any host starts with.
     pub ranks_per_host: u32,
     pub launch: Launch,
-    pub command: Vec<OsString>,
     pub hang_timeout: Option<Duration>,
     /// The mean time between random kills, and their seed.
     pub rain: Option<(Duration, u64)>,
@@ -98,7 +98,12 @@ pub enum Down {
     Halt,
     /// *Asked.* Stop every process.
     Stop,
-    Note(Event),
+    /// *Asked.* Say how the ranks are, on the host of this name.
+    Survey(String),
+    /// *Asked.*
+    Strike(Blow, Rank),
+    /// *Asked*, once every process is stopped.
+    CloseRecord,
     /// Exit now, whatever is running.
     End,
 }
@@ -122,6 +127,7 @@ pub struct Arrival {
     pub elapsed: Duration,
     /// No checkpoint has a higher serial number.
     pub last_serial: u64,
+    pub berth: Option<Berth>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -133,7 +139,7 @@ pub struct LineFiles {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Cause {
     /// The whole job starts, with empty logs and these generations kept.
-    Afresh { generations: Vec<u64>, restart: Option<String> },
+    Afresh { generations: Vec<u64> },
     /// They ran elsewhere. `kept` has their determinants, and `salvage` what others got from them.
     Moved { kept: PathBuf, salvage: Vec<PathBuf> },
 }
@@ -185,6 +191,7 @@ pub enum Up {
     Say(String),
     /// To be said once per job.
     Notice(String),
+    Testimony(Testimony),
     Stream(Rank, StreamStep),
     WantInput {
         offset: u64,
@@ -305,7 +312,11 @@ pub struct Part {
 pub enum Reply {
     Done,
     Refused(String),
+    Seen(Vec<Sighting>),
+    /// The process that was hit.
+    Struck(Option<i32>),
     Stopped(Stopped),
+    RecordClosed,
 }
 
 /// How things stood on a host when its processes were stopped.

@@ -61,7 +61,7 @@ pub fn quoted(path: &std::path::Path) -> String {
 }
 
 /// "rank 3", or "ranks 1, 2 and 3". A long list is cut short.
-pub(crate) fn list(noun: &str, items: impl IntoIterator<Item = impl ToString>) -> String {
+pub fn list(noun: &str, items: impl IntoIterator<Item = impl ToString>) -> String {
     const MOST: usize = 8;
     let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     if items.len() > MOST + 1 {

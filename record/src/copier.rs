@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::UNIX_EPOCH;
 
 use undying_log::archive::{self, Run};
-use undying_log::{Host, Reader, SEGMENT_BYTES, sealed};
+use undying_log::{Host, Reader, SEGMENT_BYTES};
+use undying_protocol::notes::Moment;
 use undying_protocol::stream::{Record, StreamId, StreamReader};
 use undying_protocol::{Position, Rank};
 
-use crate::format::{CHUNK, IndexHead, Part, Placed};
-use crate::tally::Tallies;
+use crate::format::Origin;
+use crate::{Berth, Scribe, monotonic_ns};
 
 /// How much of its log's end a job leaves that was not recorded.
 const TAIL_BYTES: usize = 128 << 20;
@@ -34,11 +35,10 @@ pub enum Extent {
 
 pub struct Copier {
     host: Arc<Host>,
-    job_dir: PathBuf,
-    log: sealed::Writer,
-    timeline: sealed::Writer,
-    tallies: Tallies,
-    placed: Vec<Placed>,
+    owners: Vec<Rank>,
+    pub scribe: Scribe,
+    /// Turns this host's monotonic clock into the launcher's, wrapping.
+    clock_shift: u64,
     /// Where to go on in each stream, by owner and stream index.
     next: BTreeMap<(Rank, usize), Position>,
     buffer: Vec<u8>,
@@ -50,34 +50,47 @@ fn is_original(stream: &StreamId) -> bool {
 }
 
 impl Copier {
-    pub fn new(host: Arc<Host>, job_dir: &Path) -> io::Result<Copier> {
-        Ok(Copier {
-            host,
-            job_dir: job_dir.to_owned(),
-            log: Part::Log.create(job_dir)?,
-            timeline: Part::Timeline.create(job_dir)?,
-            tallies: Tallies::default(),
-            placed: Vec::new(),
-            next: BTreeMap::new(),
-            buffer: Vec::new(),
-        })
+    pub fn new(host: Arc<Host>, owners: Vec<Rank>, berth: &Berth) -> io::Result<Copier> {
+        let since_1970 = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        let shift = |origin: u64| origin.wrapping_add(since_1970).wrapping_sub(monotonic_ns());
+        let (clock_shift, scribe) = (berth.origin.map_or(0, shift), Scribe::new(&berth.folder)?);
+        Ok(Copier { host, owners, scribe, clock_shift, next: BTreeMap::new(), buffer: Vec::new() })
+    }
+
+    /// Takes those that are of its ranks.
+    pub fn add_origins(&mut self, origins: &mut Vec<Origin>) -> io::Result<()> {
+        let mut ours = origins.extract_if(.., |origin| self.owners.contains(&origin.rank));
+        ours.try_for_each(|origin| self.scribe.origins.value(&origin))
     }
 
     /// Copies some of what is new. True if there may be more.
     pub fn pass(&mut self, extent: Extent) -> io::Result<bool> {
         let mut is_behind = false;
-        for owner in self.host.ranks() {
-            is_behind |= self
-                .copy_moments(owner, if extent == Extent::Closed { SECTION_MOMENTS } else { 1 })?;
-            // Until it is claimed, the journal may be erased and begun again.
-            let has_journal = extent == Extent::All || self.host.board(owner).claimed.load(SeqCst);
-            for stream in StreamId::all(self.host.settings.ranks).filter(is_original) {
-                if has_journal || stream != StreamId::Journal {
-                    is_behind |= self.follow(owner, stream, extent)?;
-                }
+        for index in 0..self.owners.len() {
+            is_behind |= self.copy_rank(self.owners[index], extent)?;
+        }
+        self.scribe.flush().map(|()| is_behind)
+    }
+
+    /// Copies all that is left of ranks that have stopped, and follows them no more.
+    pub fn see_off(&mut self, ranks: &[Rank]) -> io::Result<()> {
+        for rank in Vec::from_iter(self.owners.extract_if(.., |owner| ranks.contains(owner))) {
+            while self.copy_rank(rank, Extent::All)? {}
+        }
+        self.scribe.flush()
+    }
+
+    fn copy_rank(&mut self, owner: Rank, extent: Extent) -> io::Result<bool> {
+        let least = if extent == Extent::Closed { SECTION_MOMENTS } else { 1 };
+        let mut is_behind = self.copy_moments(owner, least)?;
+        // Until it is claimed, the journal may be erased and begun again.
+        let has_journal = extent == Extent::All || self.host.board(owner).claimed.load(SeqCst);
+        for stream in StreamId::all(self.host.settings.ranks).filter(is_original) {
+            if has_journal || stream != StreamId::Journal {
+                is_behind |= self.follow(owner, stream, extent)?;
             }
         }
-        self.log.flush().and_then(|()| self.timeline.flush()).map(|()| is_behind)
+        Ok(is_behind)
     }
 
     fn copy_moments(&mut self, rank: Rank, least: u64) -> io::Result<bool> {
@@ -89,7 +102,10 @@ impl Copier {
             if self.buffer.len() == 8 {
                 return Ok(false);
             }
-            self.timeline.section(&self.buffer)?;
+            for time in self.buffer.as_chunks_mut().0.iter_mut().skip(1).step_by(Moment::WORDS) {
+                *time = u64::from_le_bytes(*time).wrapping_add(self.clock_shift).to_le_bytes();
+            }
+            self.scribe.timeline.section(&self.buffer)?;
         }
         Ok(true)
     }
@@ -145,10 +161,7 @@ impl Copier {
         let gather = || archive::gather(reader, from.start, wanted, bytes);
         let Some(start) = Host::unless_lost(gather) else { return Ok(None) };
         if !bytes.is_empty() {
-            let run = Run { start, ..from };
-            self.placed.push(Placed { run, offset: self.log.length()? });
-            archive::write(&mut self.log, run, bytes)?;
-            self.tallies.add(run, &archive::parse(start, bytes).unwrap_or_default());
+            self.scribe.add_run(Run { start, ..from }, bytes)?;
         }
         Ok(Some(start.plus(bytes.len())))
     }
@@ -156,7 +169,7 @@ impl Copier {
     /// Copies as many of each stream's last segments as fit the budget. No rank is alive.
     pub fn copy_tails(&mut self) -> io::Result<()> {
         let mut streams: BTreeMap<(Rank, usize), Vec<Position>> = BTreeMap::new();
-        for owner in self.host.ranks() {
+        for &owner in &self.owners {
             for (index, start) in self.host.kept_segments(owner) {
                 streams.entry((owner, index)).or_default().push(start);
             }
@@ -164,37 +177,19 @@ impl Copier {
         streams.retain(|&(_, index), _| is_original(&StreamId::from_index(index)));
         // Most streams fill little of their last segment.
         let cost = |each: usize| streams.values().map(|all| all.len().min(each) - 1).sum::<usize>();
-        let budget = TAIL_BYTES / SEGMENT_BYTES;
+        let share = TAIL_BYTES * self.owners.len() / self.host.settings.ranks as usize;
+        let budget = share / SEGMENT_BYTES;
         let each = (2..=budget).take_while(|&each| cost(each) <= budget).last().unwrap_or(1);
         for ((owner, index), starts) in streams {
             let stream = StreamId::from_index(index);
             let mut reader = Reader::new(self.host.clone(), owner, stream);
             for &start in &starts[starts.len().saturating_sub(each)..] {
-                if self.log.length()? < 2 * TAIL_BYTES as u64 {
+                if self.scribe.log_length()? < 2 * share as u64 {
                     let end = start.plus(SEGMENT_BYTES);
                     self.copy_run(&mut reader, Run { owner, stream, start }, |it| it.start < end)?;
                 }
             }
         }
-        Ok(())
-    }
-
-    /// Ends the log and writes the index. Every other part must be complete.
-    pub fn finish(mut self) -> io::Result<()> {
-        archive::finish(&mut self.log)?;
-        self.log.flush().and_then(|()| self.timeline.flush())?;
-        let parts = Part::ALL.into_iter().take_while(|&part| part != Part::Index);
-        let lengths = parts.map(|part| Ok(part.path(&self.job_dir).metadata()?.len()));
-        let streams: Vec<_> = self.tallies.streams.into_iter().collect();
-        let mut index = Part::Index.create(&self.job_dir)?;
-        index.value(&IndexHead {
-            lengths: lengths.collect::<io::Result<_>>()?,
-            by_call: self.tallies.by_call,
-            streams: streams.len() as u64,
-            runs: self.placed.len() as u64,
-        })?;
-        streams.chunks(CHUNK).try_for_each(|chunk| index.value(&chunk))?;
-        self.placed.chunks(CHUNK).try_for_each(|chunk| index.value(&chunk))?;
-        index.flush()
+        self.scribe.flush()
     }
 }

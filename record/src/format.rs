@@ -1,7 +1,9 @@
 //! The files of a record. Each is a [`sealed`] file, and all but the last grow as the job runs.
 
 use std::ffi::OsString;
+use std::fs::DirBuilder;
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,6 +16,8 @@ use undying_protocol::{Incarnation, Rank};
 use crate::RankState;
 
 const DIRECTORY: &str = "record";
+/// Within it, until the job ends: what each of several hosts has copied.
+pub(crate) const SHARES: &str = "shares";
 /// The most items in one section of the index.
 pub const CHUNK: usize = 4096;
 /// The most bytes in one section of the timeline or the input.
@@ -62,21 +66,38 @@ impl Part {
     }
 
     pub fn path(self, job_dir: &Path) -> PathBuf {
-        directory(job_dir).join(self.describe().0)
+        self.path_in(&directory(job_dir))
     }
 
     pub fn open(self, job_dir: &Path) -> Result<sealed::Reader, sealed::Error> {
-        sealed::Reader::open(&self.path(job_dir), self.describe().1)
+        self.open_in(&directory(job_dir))
     }
 
-    pub(crate) fn create(self, job_dir: &Path) -> io::Result<sealed::Writer> {
-        let mut file = sealed::Writer::create(&self.path(job_dir), self.describe().1)?;
+    pub(crate) fn path_in(self, folder: &Path) -> PathBuf {
+        folder.join(self.describe().0)
+    }
+
+    pub(crate) fn open_in(self, folder: &Path) -> Result<sealed::Reader, sealed::Error> {
+        sealed::Reader::open(&self.path_in(folder), self.describe().1)
+    }
+
+    pub(crate) fn create(self, folder: &Path) -> io::Result<sealed::Writer> {
+        let mut file = sealed::Writer::create(&self.path_in(folder), self.describe().1)?;
         file.flush().map(|()| file)
     }
 }
 
 pub fn directory(job_dir: &Path) -> PathBuf {
     job_dir.join(DIRECTORY)
+}
+
+pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// The log's size is noted less and less often as the job ages.
+pub(crate) fn between_samples(age: Duration) -> Duration {
+    Duration::from_millis(100).max(age / 200)
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -118,6 +139,16 @@ pub struct LogSize {
     pub disk: u64,
     /// Given up since the job last started.
     pub trimmed: u64,
+}
+
+impl std::iter::Sum for LogSize {
+    fn sum<I: Iterator<Item = LogSize>>(sizes: I) -> LogSize {
+        sizes.fold(LogSize::default(), |sum, size| LogSize {
+            memory: sum.memory + size.memory,
+            disk: sum.disk + size.disk,
+            trimmed: sum.trimmed + size.trimmed,
+        })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -181,6 +212,11 @@ pub enum Event {
     Strategies {
         rank: Rank,
         usage: Vec<Usage>,
+    },
+    /// These ranks start on a host. Without this event, all are on the [`Manifest`]'s.
+    Placed {
+        host: String,
+        ranks: Vec<Rank>,
     },
 }
 

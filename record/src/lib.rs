@@ -7,8 +7,13 @@
 mod chronicle;
 mod copier;
 pub mod format;
+mod join;
 mod observe;
+mod scribe;
 pub mod tally;
+mod witness;
 
 pub use chronicle::Chronicle;
-pub use observe::{Activity, RankState, monotonic_ns, observe};
+pub use observe::{Activity, RankState, Sighting, monotonic_ns, observe, survey};
+pub use scribe::Scribe;
+pub use witness::{Berth, Testimony, Witness};

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use undying_log::{Host, Reader, Seat};
+use undying_os::machine;
 use undying_protocol::message::{Header, Logged};
 use undying_protocol::notes::{LISTED, Mismatch, Wait};
 use undying_protocol::stream::StreamId;
@@ -59,7 +60,10 @@ pub struct RankState {
 fn add_unread(host: &Arc<Host>, rank: Rank, wait: &mut Wait) -> bool {
     let mut is_served = false;
     for (source, mut cursor) in host.ranks().zip(std::mem::take(&mut wait.unread)) {
-        let mut reader = Reader::new(host.clone(), source, StreamId::To(rank));
+        let mut reader = match host.is_here(source) {
+            true => Reader::new(host.clone(), source, StreamId::To(rank)),
+            false => Reader::new(host.clone(), rank, StreamId::From(source)),
+        };
         let unread = std::iter::from_fn(|| -> Option<Header> {
             let message = Logged::find(&mut reader, source, &mut cursor)?;
             cursor = message.first.end();
@@ -118,4 +122,24 @@ pub fn observe(host: &Arc<Host>, rank: Rank) -> RankState {
         mismatch: notebook.mismatch(),
         dropped_moments: notebook.dropped_moments().load(Relaxed),
     }
+}
+
+/// A rank of a running job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sighting {
+    pub host: String,
+    pub state: RankState,
+    /// The state of its process as `ps` shows it, if it has one.
+    pub process: Option<char>,
+}
+
+/// The ranks that are on this host, which goes by `name`.
+pub fn survey(host: &Arc<Host>, name: &str) -> Vec<Sighting> {
+    let look_at = |rank| {
+        let state = observe(host, rank);
+        let stat = machine::read(format!("/proc/{}/stat", state.pid));
+        let process = stat.rsplit_once(") ").and_then(|(_, fields)| fields.chars().next());
+        Sighting { host: name.into(), state, process }
+    };
+    host.ranks_here().map(look_at).collect()
 }

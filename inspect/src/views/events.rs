@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use undying_launcher::words;
 use undying_log::archive::Run;
 use undying_protocol::Rank;
 use undying_protocol::determinant::{Determinant, Fate};
@@ -75,6 +76,10 @@ fn describe(Entry { time, event }: Entry, trimmed: &mut u64) -> Option<Line> {
             let kept = format!("{} in memory and {} on disk", size(log.memory), size(log.disk));
             let fields = json!({ "bytes": bytes, "memory": log.memory, "disk": log.disk });
             (None, "trim", format!("{} of log were let go; it takes {kept}", size(bytes)), fields)
+        }
+        Event::Placed { host, ranks } => {
+            let text = format!("host {host} gets {}", words::list("rank", &ranks));
+            (None, "placement", text, json!({ "host": host, "ranks": ranks }))
         }
         Event::Notice(text) => (None, "notice", text, json!({})),
         Event::Stopped { culprit, reason } => (culprit, "stop", reason, json!({})),

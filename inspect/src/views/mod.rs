@@ -13,7 +13,7 @@ use std::path::Path;
 
 pub use messages::Filter;
 pub(crate) use stuck::brief as brief_wait;
-use undying_launcher::say;
+use undying_launcher::{RunningJob, say};
 
 use crate::damage::Harm;
 use crate::record::Record;
@@ -46,7 +46,7 @@ pub fn show(
     is_terminal: bool,
 ) -> Result<u8, Error> {
     if matches!(view, View::Stuck)
-        && let Some(job) = crate::status::running_in(job_dir)
+        && let Some(job) = RunningJob::in_directory(job_dir)
     {
         return stuck::show_running(&job, format, out).map(|()| 0);
     }

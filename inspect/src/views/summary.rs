@@ -74,6 +74,15 @@ impl<'r> Summary<'r> {
         [&self.history.snapshots, &self.history.checkpoints].map(|it| history::taken(it, rank))
     }
 
+    fn host_of(&self, rank: Rank) -> &str {
+        self.history.hosts.get(&rank).unwrap_or(&self.record.manifest.host)
+    }
+
+    fn hosts(&self) -> Vec<&str> {
+        let mut seen = std::collections::HashSet::new();
+        self.ranks().map(|(rank, _)| self.host_of(rank)).filter(|&it| seen.insert(it)).collect()
+    }
+
     fn all_taken(&self) -> [u64; 2] {
         [0, 1].map(|kind| {
             self.ranks().map(|(rank, _)| self.taken(rank)[kind]).fold(0, u64::saturating_add)
@@ -85,7 +94,7 @@ impl<'r> Summary<'r> {
         let by_rank = self.ranks().map(|(rank, member)| {
             let [snapshots, checkpoints] = self.taken(rank);
             json!({
-                "rank": rank, "host": manifest.host, "sent": member.sent, "incoming": member.incoming,
+                "rank": rank, "host": self.host_of(rank), "sent": member.sent, "incoming": member.incoming,
                 "failures": member.failures, "snapshots": snapshots, "checkpoints": checkpoints,
             })
         });
@@ -107,7 +116,7 @@ impl<'r> Summary<'r> {
             "outcome": history.outcome(),
             "recorded": manifest.recorded,
             "ranks": manifest.ranks,
-            "hosts": [manifest.host],
+            "hosts": self.hosts(),
             "traffic": {
                 "messages": self.total.messages,
                 "bytes": self.total.bytes,
@@ -128,7 +137,12 @@ impl<'r> Summary<'r> {
     /// Each a heading and a line.
     pub fn facts(&self) -> Vec<[String; 2]> {
         let (manifest, history) = (&self.record.manifest, &self.history);
-        let transport = if manifest.over_sockets { "sockets" } else { "shared memory" };
+        let hosts = self.hosts();
+        let transport = match (manifest.over_sockets, hosts.len()) {
+            (true, _) => "sockets",
+            (false, 1) => "shared memory",
+            (false, _) => "shared memory and sockets",
+        };
         let mut traffic =
             format!("{}, {}", counted(self.total.messages, "message"), size(self.total.bytes));
         if self.missing > 0 {
@@ -150,7 +164,7 @@ impl<'r> Summary<'r> {
                 format!("{}, and ran for {}", self.started(), text::duration(history.duration)),
             ),
             ("Outcome", history.outcome()),
-            ("Ranks", format!("{} on {}, over {transport}", manifest.ranks, manifest.host)),
+            ("Ranks", format!("{} on {}, over {transport}", manifest.ranks, hosts.join(", "))),
             ("Traffic", traffic),
             ("Recovery", points),
         ];
@@ -190,7 +204,7 @@ impl<'r> Summary<'r> {
             let [snapshots, checkpoints] = self.taken(rank).map(|count| count.to_string());
             [
                 rank.to_string(),
-                self.record.manifest.host.clone(),
+                self.host_of(rank).into(),
                 sent.messages.to_string(),
                 size(sent.bytes),
                 incoming.messages.to_string(),

@@ -181,7 +181,7 @@ pub fn show(record: &Record, format: Format, out: &mut dyn Write) -> io::Result<
     let mut check = Check { record, notes: Vec::new() };
     let tallies = check.everything()?;
     let (mut damage, mut notes) = (record.damage(), check.notes);
-    if crate::status::running_in(&record.job_dir).is_some() {
+    if undying_launcher::RunningJob::in_directory(&record.job_dir).is_some() {
         damage.retain(|damage| !matches!(damage.harm, Harm::TornTail | Harm::Missing));
         notes.push("the job is still running, so its files are not complete".into());
     } else if !record.path(Part::Index).exists() {

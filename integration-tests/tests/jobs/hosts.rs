@@ -8,7 +8,7 @@ use undying_integration_tests::{Job, Lab, Outcome, Run, Stepper, program, resume
 const RANKS: u32 = 6;
 const THREE_HOSTS: [&str; 2] = ["--hosts", "n1:2,n2:2,n3:2"];
 
-fn gossip() -> Run {
+pub fn gossip() -> Run {
     Run::new(RANKS, program("gossip.c"))
 }
 
@@ -106,6 +106,25 @@ fn two_nodes_are_lost_in_turn_under_slurm() {
     let mut trial = Trial::on_slurm(&["--spare", "n4", "--checkpoint-every", "500ms"]);
     trial.job.next_line(&trial.folder.path().join("job"));
     lose_two_hosts_in_turn(trial, "the last committed line");
+}
+
+#[test]
+fn images_keep_the_log_between_hosts_short_and_serve_a_lost_host() {
+    const LOG_DISK_MIB: usize = 24;
+    // Every message of this ring leaves its host, and each rank sends 2 MiB in a round.
+    let (run, lab) = (Run::new(3, program("traffic.c")).args(["256", "8"]), Lab::ssh(4));
+    let limits =
+        format!("--log-memory 8MiB --log-disk {LOG_DISK_MIB}MiB --hosts n1,n2,n3 --spare n4");
+    let mut job = Stepper::start(&lab.on("head", run.clone().options(limits.split(' '))));
+    (0..10 * LOG_DISK_MIB / 2).for_each(|_| job.advance(1));
+    let bystanders = |job: &Job| [0, 2].map(|rank| job.find(rank, "traffic").pid);
+    let before = bystanders(&job);
+    lab.kill("n2");
+    job.advance(5);
+    assert_eq!(bystanders(&job), before, "{}", job.stderr());
+    let (outcome, clean) = job.finish_beside(run);
+    outcome.assert_says(&["restarting rank 1 on host n4 from the last committed line"]);
+    outcome.assert_same_lines_by_rank(&clean, 3);
 }
 
 /// The first cut heals at once. The second lasts until the host has been replaced.
@@ -241,7 +260,7 @@ fn the_ports_and_the_interface_can_be_chosen_and_no_command_line_has_a_secret() 
 }
 
 /// Without a lab, each name is another agent on this host.
-fn on_named_hosts(run: Run) -> Run {
+pub fn on_named_hosts(run: Run) -> Run {
     run.options(["--launcher", "fork", "--host-timeout", "3s"]).options(THREE_HOSTS)
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::time::Duration;
 
 use undying_integration_tests::{Job, Lab, Process, Run, Signal, lines, program, root, undying};
 
@@ -82,4 +83,33 @@ fn the_documented_script_goes_on_after_a_requeue_on_other_nodes() {
     let distinct = |text: &str| text.lines().map(str::to_owned).collect::<BTreeSet<_>>();
     assert!(distinct(&output).is_superset(&distinct(&clean.stdout)), "{output}\n{said}");
     job.succeed();
+}
+
+#[test]
+fn an_unmodified_job_runs_into_its_time_limit_and_finishes_on_other_nodes() {
+    let submit = r#"batch() { sbatch --quiet --wait --no-kill --nodes=2 --ntasks-per-node=2 --time=5 "$@"; }
+        batch --nodelist='n[1-2]' -o first -e first.err --wrap "exec $0 run --job-dir job --checkpoint-every 1h $1"
+        touch enough
+        batch --nodelist='n[3-4]' -o second -e second.err --wrap "exec $0 resume job""#;
+    let submit = Run::bare("sh").args(["-c", submit]).arg(undying()).arg(program("until_told.c"));
+    let lab = Lab::slurm(4);
+    let job = lab.on("head", submit.deadline(Duration::from_secs(180))).start();
+    let first = job.path("first");
+    job.wait_for("some rounds", |_| fs::read_to_string(&first).ok()?.find("rank 3 round 5 "));
+    lab.on("head", Run::bare("scontrol").args(["update", "JobId=1", "EndTime=now+1"])).succeed();
+
+    let outcome = job.succeed();
+    let text = |name| String::from_utf8(outcome.file(name)).unwrap();
+    for (file, words) in [
+        ("first.err", "DUE TO TIME LIMIT"),
+        ("first.err", "undying resume"),
+        ("second.err", "rank 3 resumes from its checkpoint image"),
+    ] {
+        assert!(text(file).contains(words), "{}", text(file));
+    }
+    let output = text("first") + &text("second");
+    let rounds = output.lines().find_map(|line| line.strip_prefix("rounds: ")).unwrap();
+    let clean = Run::new(4, program("until_told.c")).arg(rounds).succeed();
+    assert_eq!(BTreeSet::from_iter(output.lines()), BTreeSet::from_iter(clean.stdout.lines()));
+    (0..4).for_each(|rank| outcome.assert_same_file(&clean, &format!("history.{rank}")));
 }

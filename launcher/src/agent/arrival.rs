@@ -40,8 +40,8 @@ fn carried<'r>(run: Run, records: &'r [(Record, &[u8])]) -> impl Iterator<Item =
 impl Agent {
     pub(super) fn admit(&mut self, arrival: Arrival) -> Result<(), Error> {
         let ranks: Vec<_> = arrival.ranks.iter().map(|newcomer| newcomer.rank).collect();
-        if let Cause::Afresh { generations, restart } = &arrival.cause {
-            self.begin_afresh(&ranks, generations, restart.clone())?;
+        if let Cause::Afresh { generations } = &arrival.cause {
+            self.begin_afresh(&ranks, generations)?;
         }
         self.started = Instant::now().checked_sub(arrival.elapsed).unwrap_or(self.started);
         self.last_serial = self.last_serial.max(arrival.last_serial);
@@ -74,7 +74,7 @@ impl Agent {
         ranks.iter().for_each(|&rank| self.host.set_here(rank, true));
         // Until the launcher has them too, the determinants that survivors carried are only here.
         self.ship();
-        self.record(undying_record::Chronicle::follow);
+        arrival.berth.into_iter().for_each(|berth| self.witness.follow(&ranks, berth));
         ranks.iter().try_for_each(|&rank| self.start(rank))?;
         if has_moved {
             self.reply(Ok(()));
@@ -83,13 +83,8 @@ impl Agent {
     }
 
     /// No process of the job is running, on any host.
-    fn begin_afresh(
-        &mut self,
-        ranks: &[Rank],
-        generations: &[u64],
-        restart: Option<String>,
-    ) -> Result<(), Error> {
-        restart.into_iter().for_each(|reason| self.record(|it| it.restarting(reason)));
+    fn begin_afresh(&mut self, ranks: &[Rank], generations: &[u64]) -> Result<(), Error> {
+        self.witness.forget_log();
         self.host.erase().and_then(|()| self.spill.set_len(0)).during("empty the log")?;
         generations.iter().for_each(|&kept| self.host.begin_generation(kept));
         for rank in self.host.ranks() {

@@ -66,7 +66,7 @@ impl Agent {
                 return false;
             }
         };
-        self.record(|chronicle| chronicle.checkpoint_taken(rank, checkpoint.number));
+        self.witness.checkpoint_taken(rank, checkpoint.number);
         self.host.orders(rank).checkpoint.store(serial, SeqCst);
         let (point, place) = (checkpoint.recovery_point(), checkpoint.place.clone());
         // While its image was written, the rank may have died and gone back to an older point.

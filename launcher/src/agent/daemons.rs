@@ -89,7 +89,7 @@ impl Agent {
         let linked = self.members.iter().filter(|&(&peer, _)| self.host.is_linked(peer, rank));
         linked.for_each(|(_, member)| member.daemon.wake());
         if let Some(failed_at) = self.member(rank).daemon.failed_at.take() {
-            self.note(Event::DaemonRecovered { rank });
+            self.witness.add(Event::DaemonRecovered { rank });
             let time = words::duration(failed_at.elapsed());
             self.say(format!("the daemon of rank {rank} recovered from the log in {time}"));
         }
@@ -116,7 +116,7 @@ impl Agent {
         }
         daemon.failed_at = Some(Instant::now());
         self.say(format!("{death}; restarting it"));
-        self.note(Event::DaemonFailed { rank, cause: death });
+        self.witness.add(Event::DaemonFailed { rank, cause: death });
         self.start_daemon(rank)
     }
 }

@@ -119,7 +119,7 @@ impl Agent {
         {
             return self.recover(rank, Some(death));
         }
-        self.record(|chronicle| chronicle.snapshot_gone(rank));
+        self.witness.snapshot_gone(rank);
         self.say(format!("{death}; asking for a new one"));
         self.host.signals(rank).snapshot_wanted.store(true, SeqCst);
         self.host.signals(rank).messages.ring();

@@ -61,6 +61,7 @@ impl Agent {
             self.kill_processes_of(rank)?;
             self.forward_output(rank)?;
         }
+        self.witness.see_off(ranks);
         self.host.note_new_determinants();
         self.ship();
         for &rank in ranks {

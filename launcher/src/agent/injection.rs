@@ -68,7 +68,7 @@ impl Agent {
     }
 
     /// The process that was hit.
-    fn strike(&mut self, blow: Blow, rank: Rank) -> Option<i32> {
+    pub(super) fn strike(&mut self, blow: Blow, rank: Rank) -> Option<i32> {
         let pid = self.pid_of(blow.victim(), rank)?;
         match blow {
             Blow::Kill(_) => {

@@ -14,7 +14,6 @@ mod input;
 mod lease;
 mod part;
 mod process;
-mod record;
 mod recovery;
 mod reports;
 mod setup;
@@ -40,7 +39,7 @@ use undying_protocol::control::{Marks, Signed};
 use undying_protocol::ladder::Deaths;
 use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Incarnation, Rank};
-use undying_record::Chronicle;
+use undying_record::{Scribe, Witness};
 use undying_tether::Reports;
 
 use self::checkpoints::Taken;
@@ -186,7 +185,7 @@ pub struct Agent {
     memory: OwnedFd,
     spill: File,
     _lifeline: OwnedFd,
-    chronicle: Option<Chronicle>,
+    witness: Witness,
     store: Store,
     last_serial: u64,
     resumed: bool,
@@ -224,14 +223,16 @@ impl Agent {
     }
 
     /// Serves until the launcher says that the job is over, and gives back what it has recorded.
-    pub fn serve(mut self) -> Option<Chronicle> {
+    pub fn serve(mut self) -> Option<Scribe> {
         let mut events = Events::with_capacity(256);
         loop {
             let outcome = self.turn(&mut events);
             self.fail_on(outcome);
             loop {
                 let outcome = match self.orders.try_recv() {
-                    Ok(Down::End) | Err(TryRecvError::Disconnected) => return self.chronicle,
+                    Ok(Down::End) | Err(TryRecvError::Disconnected) => {
+                        return self.witness.into_scribe();
+                    }
                     Ok(order) => self.obey(order),
                     Err(TryRecvError::Empty) => break,
                 };
@@ -301,7 +302,17 @@ impl Agent {
             }
             Down::Halt => self.halt(),
             Down::Stop => self.stop()?,
-            Down::Note(event) => self.note(event),
+            Down::Survey(name) => {
+                self.tell(Up::Reply(Reply::Seen(undying_record::survey(&self.host, &name))))
+            }
+            Down::Strike(blow, rank) => {
+                let hit = self.strike(blow, rank);
+                self.tell(Up::Reply(Reply::Struck(hit)))
+            }
+            Down::CloseRecord => {
+                self.witness.close();
+                self.tell(Up::Reply(Reply::RecordClosed))
+            }
             Down::End => unreachable!("the loop ends on it"),
         }
         Ok(())

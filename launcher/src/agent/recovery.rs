@@ -9,6 +9,7 @@ use undying_protocol::Rank;
 use undying_protocol::control::{Marks, Report};
 use undying_protocol::ladder::{self, Rung, Situation};
 use undying_protocol::ledger::Ledger;
+use undying_record::format::Event;
 use undying_tether::VARIABLE;
 
 use super::Agent;
@@ -110,6 +111,20 @@ impl Agent {
             }
         }
         Ok(())
+    }
+
+    /// A restart of the whole job is noted when it happens.
+    fn note_failure(&mut self, rank: Rank, cause: Option<String>, rung: Rung) {
+        let snapshot = self.life(rank).snapshot.as_ref().map(|snapshot| snapshot.taken.elapsed());
+        let (rung, lost) = match rung {
+            Rung::Snapshot => (1, snapshot),
+            Rung::Checkpoint => (2, None),
+            Rung::Start => (3, Some(self.started.elapsed())),
+            Rung::Job | Rung::None => return,
+        };
+        cause
+            .into_iter()
+            .for_each(|cause| self.witness.add(Event::Failed { rank, cause, rung, lost }));
     }
 
     /// Has the next incarnation load its newest checkpoint if that is an image, and else replay its

@@ -89,12 +89,12 @@ impl Agent {
                 self.recover(rank, None)?;
             }
             Report::Joined { pid } => {
-                self.record(|chronicle| chronicle.joined(rank, pid));
+                self.witness.joined(rank, pid);
                 self.joined(rank, marks)?
             }
             Report::Recovered { messages, bytes } => {
                 if let Some(failed_at) = self.life(rank).failed_at.take() {
-                    self.note(Event::Recovered { rank, messages, bytes });
+                    self.witness.add(Event::Recovered { rank, messages, bytes });
                     let (size, time) = (words::size(bytes), words::duration(failed_at.elapsed()));
                     self.say(format!(
                         "rank {rank} recovered: replayed {messages} messages ({size}) in {time}"
@@ -144,7 +144,7 @@ impl Agent {
                 let new = Some(Snapshot { pid, marks, taken: Instant::now() });
                 self.discard_snapshot(rank);
                 self.host.orders(rank).snapshot.store(pid, SeqCst);
-                self.record(|chronicle| chronicle.snapshot_taken(rank));
+                self.witness.snapshot_taken(rank);
                 let unreplayable = self.host.board(rank).unreplayable.load(SeqCst);
                 let life = self.life(rank);
                 life.snapshot = new;
@@ -201,7 +201,7 @@ impl Agent {
     pub(super) fn discard_snapshot(&mut self, rank: Rank) {
         if let Some(snapshot) = self.life(rank).snapshot.take() {
             process::kill(snapshot.pid);
-            self.record(|chronicle| chronicle.snapshot_gone(rank));
+            self.witness.snapshot_gone(rank);
         }
     }
 }

@@ -21,6 +21,7 @@ use undying_log::{Descriptors, Host};
 use undying_os::{machine, process};
 use undying_protocol::control::{self, Launch, Settings};
 use undying_protocol::{Incarnation, Rank};
+use undying_record::Witness;
 use undying_tether::{Reports, registry};
 
 use super::{
@@ -28,7 +29,7 @@ use super::{
     Uplink, Watchdog, output_token,
 };
 use crate::error::During;
-use crate::messages::Briefing;
+use crate::messages::{Briefing, Up};
 use crate::{Error, Toolkit, program, spec, streams};
 
 /// The bounds on the default of `--log-memory`.
@@ -112,9 +113,10 @@ impl Agent {
         host.on_loss = Host::give_up;
         let host = Arc::new(host);
         let job_dir = &host.settings.job_dir;
+        let whole_log = (!host.settings.several_hosts).then(|| memory.as_raw_fd());
         let registration =
-            registry::register(&briefing.id, memory.as_raw_fd(), job_dir, &briefing.command)
-                .during("list the job")?;
+            registry::register(briefing.listing.clone(), whole_log).during("list the job")?;
+        let testify = uplink.clone();
 
         let poll = Poll::new().during(making_pipes)?;
         watch(&poll, reports.as_raw_fd(), LOOK).during(making_pipes)?;
@@ -145,7 +147,7 @@ impl Agent {
             memory,
             spill,
             _lifeline: lifeline,
-            chronicle: super::record::begin(&briefing, toolkit, &host)?,
+            witness: Witness::new(host.clone(), move |it| testify(Up::Testimony(it))),
             store: Store(job_dir.clone()),
             last_serial: 0,
             resumed: briefing.resumed,

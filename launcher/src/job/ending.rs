@@ -5,7 +5,6 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use undying_protocol::Rank;
-use undying_record::Chronicle;
 use undying_record::format::Event as Note;
 
 use super::Job;
@@ -101,7 +100,6 @@ impl Job {
         let stopped = self.stop_ranks();
         let outcome = outcome.and_then(|code| self.flush_output(code == 0).map(|()| code));
         self.close_job_dir(matches!(outcome, Ok(0)));
-        let chronicle = self.dismiss_agents();
         let outcome = match outcome {
             Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::BrokenPipe => {
                 // Whoever closed the pipe had seen enough.
@@ -112,7 +110,9 @@ impl Job {
                 .map(|()| if code == 0 && self.output_changed { OUTPUT_CHANGED } else { code }),
             Err(error) => Err(error),
         };
-        chronicle.into_iter().for_each(|chronicle| self.close_record(chronicle, &outcome));
+        self.close_record(&outcome);
+        let only_host = self.dismiss_agents();
+        self.finish_record(&outcome, only_host);
         outcome
     }
 
@@ -152,27 +152,5 @@ impl Job {
             job_restarts: self.restarts,
         };
         tally.write(path).during(format!("write {path:?}"))
-    }
-
-    /// Keeps the record of a job that did not succeed or was to be recorded, and removes any other.
-    fn close_record(&mut self, chronicle: Chronicle, outcome: &Result<u8, Error>) {
-        let code = outcome.as_ref().map_or_else(Error::exit_code, |&code| code);
-        if code == 0 && !self.record {
-            return;
-        }
-        if let Err(error) = outcome {
-            chronicle.add(Note::Stopped { culprit: None, reason: error.to_string() });
-        }
-        self.job_dir.keep_originals = true;
-        let is_stuck = chronicle.finish(code, |offset, size| self.input.history(offset, size));
-        if code != BROKEN_PIPE {
-            let (path, view) = (&self.job_dir.path, if is_stuck { "stuck" } else { "summary" });
-            let here = std::env::current_dir().unwrap_or_default();
-            let short = path.strip_prefix(here).ok().filter(|rest| {
-                rest.as_os_str().as_encoded_bytes().first().is_some_and(|&first| first != b'-')
-            });
-            let path = words::quoted(short.unwrap_or(path));
-            say(format!("to look inside the job: undying inspect {path} {view}"));
-        }
     }
 }

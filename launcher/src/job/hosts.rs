@@ -16,7 +16,7 @@ use undying_checkpoint::cadence::Pressure;
 use undying_hosts::{Reach, this_host};
 use undying_log::MAX_ADDRESSES;
 use undying_os::process;
-use undying_record::Chronicle;
+use undying_record::Scribe;
 
 use super::switchboard::Switchboard;
 use super::{Event, Job};
@@ -35,7 +35,7 @@ const MOST_SAID: usize = 16 << 10;
 
 enum Link {
     /// A job on one host has its agent in the launcher's process.
-    Thread(Mailbox, Option<JoinHandle<Option<Chronicle>>>),
+    Thread(Mailbox, Option<JoinHandle<Option<Scribe>>>),
     /// With the process of `ssh` or `srun`, until that ends.
     Wire(Arc<Wire>, Option<OwnedFd>),
 }
@@ -193,7 +193,7 @@ impl Hosts {
                 recruiter: None,
             });
         }
-        let switchboard = Switchboard::open(spec, &briefing.settings.job_dir, post.clone())?;
+        let switchboard = Switchboard::open(spec, &briefing.listing, post.clone())?;
         let (reach, iface, post) = (spec.layout.reach, spec.network.iface.clone(), post.clone());
         let preloaded = toolkit.is_some();
         let recruiter = Recruiter { switchboard, reach, briefing, preloaded, iface, post };
@@ -313,14 +313,16 @@ impl Job {
     /// Gives each host its question, and waits until it has replied or is lost.
     pub(super) fn ask(&mut self, questions: Vec<(usize, Down)>) -> Vec<Option<Reply>> {
         let asked: Vec<_> = questions.iter().map(|&(host, _)| host).collect();
-        let is_last = questions.iter().any(|(_, question)| matches!(question, Down::Stop));
+        let is_last = questions
+            .iter()
+            .any(|(_, question)| matches!(question, Down::Stop | Down::CloseRecord));
         for (host, question) in questions {
             self.hosts[host].reply = None;
             self.hosts[host].tell(question);
         }
         // An agent that has failed may never reply, but it always stops.
         let is_due = |host: &Host| match &host.reply {
-            Some(reply) => is_last && !matches!(reply, Reply::Stopped(_)),
+            Some(reply) => is_last && !matches!(reply, Reply::Stopped(_) | Reply::RecordClosed),
             None => true,
         };
         while asked.iter().any(|&host| self.hosts[host].is_live() && is_due(&self.hosts[host]))
@@ -332,7 +334,7 @@ impl Job {
     }
 
     /// Ends every agent. The one of a job's only host gives back what it has recorded.
-    pub(super) fn dismiss_agents(&mut self) -> Option<Chronicle> {
+    pub(super) fn dismiss_agents(&mut self) -> Option<Scribe> {
         self.hosts.tell_all(Down::End);
         let deadline = Instant::now() + EXIT_PATIENCE;
         let is_running = |host: &Host| matches!(host.link, Link::Wire(_, Some(_)));

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use signal_hook::consts::SIGTERM;
 use undying_protocol::Rank;
+use undying_record::Testimony;
 
 use super::Job;
 use crate::messages::{Down, Phase};
@@ -19,6 +20,7 @@ impl Job {
         let was_live = self.hosts[host].is_live();
         self.hosts[host].give_up();
         let name = self.hosts[host].name.clone();
+        self.take_testimony(host, Testimony::LogSize(Default::default()));
         self.host_has_cut(host);
         self.take_part(host, Err(format!("host {name} was lost")));
         if was_live && self.ranks_on(host).next().is_none() {
@@ -110,7 +112,7 @@ impl Job {
                 self.host_names(moves.iter().map(|&(_, host)| host)),
                 self.base_name()
             ));
-            self.move_ranks(&moves)
+            self.move_ranks(&moves, &loss)
         });
         self.is_moving = false;
         if let Err(reason) = outcome {

@@ -4,20 +4,14 @@
 //! then are the ranks stopped, so a move that is refused costs nothing.
 
 use std::net::TcpStream;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use undying_log::sealed;
 use undying_protocol::Rank;
 
 use super::Job;
 use super::images::Wanted;
-use crate::Error;
-use crate::error::During;
-use crate::job_dir::{CONTACT, CONTACT_FILE};
+use super::requests::answer;
 use crate::messages::{Cause, Down};
-use crate::wire::network::Contact;
-use crate::wire::{read_request, write_request};
 use crate::words::{self, say};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,27 +25,6 @@ pub enum Move {
         host: String,
         to: Option<String>,
     },
-}
-
-/// Asks the launcher of a running job, and says what it has done.
-pub fn migrate(job_dir: &Path, request: &Move) -> Result<String, Error> {
-    let read = sealed::Reader::open(&job_dir.join(CONTACT_FILE), CONTACT);
-    let contact: Contact = read.and_then(|mut file| file.value()).map_err(|error| {
-        Error::Host(match error.fault {
-            sealed::Fault::Missing => format!(
-                "{job_dir:?} is not the directory of a running job that has several --hosts or a --spare"
-            ),
-            _ => error.to_string(),
-        })
-    })?;
-    let ask = || {
-        let stream = contact.find()?;
-        write_request(&stream, request)?;
-        read_request::<Result<String, String>>(&stream)
-    };
-    let answer =
-        ask().during(format!("hear from the launcher of {job_dir:?}; has its job ended?"))?;
-    answer.map_err(|reason| Error::Host(format!("nothing was moved: {reason}")))
 }
 
 pub(super) struct Migration {
@@ -68,10 +41,14 @@ impl Migration {
     }
 }
 
+fn conclude(asker: &TcpStream, outcome: Result<String, String>) {
+    answer(asker, outcome.map_err(|reason| format!("nothing was moved: {reason}")));
+}
+
 impl Job {
-    pub(super) fn take_request(&mut self, request: Move, asker: TcpStream) {
+    pub(super) fn begin_migration(&mut self, request: Move, asker: TcpStream) {
         if self.migration.is_some() {
-            let _ = write_request(&asker, &Err::<String, _>("another migration is under way"));
+            conclude(&asker, Err("another migration is under way".into()));
         } else {
             self.migration = Some(Migration { request, asker, ranks: Vec::new(), line: None });
         }
@@ -91,7 +68,7 @@ impl Job {
             },
         };
         let migration = self.migration.take().expect("seen above");
-        let _ = write_request(&migration.asker, &outcome);
+        conclude(&migration.asker, outcome);
     }
 
     fn prepare(&mut self, ranks: Vec<Rank>) {
@@ -141,7 +118,7 @@ impl Job {
         let host = host.and_then(|host| self.await_agents(host).map(|()| host));
         self.is_moving = false;
         let (host, generations) = (host?, self.lines.committed.iter().map(|&(it, _)| it).collect());
-        let arrival = self.arrival(&[], Cause::Afresh { generations, restart: None });
+        let arrival = self.arrival(host, &[], Cause::Afresh { generations });
         self.hosts[host].tell(arrival);
         for other in self.hosts.live() {
             let daemons = self.ranks_on(other).filter_map(|it| self.members[it.index()].listener);
@@ -173,7 +150,7 @@ impl Job {
         self.check_replays(moves)?;
         self.require(vec![(from, Down::Vacate(ranks))])?;
         say(format!("moving {route}, from {}", self.base_name()));
-        match self.move_ranks(moves) {
+        match self.move_ranks(moves, "it was moved by undying migrate") {
             Ok(()) => Ok(format!("moved {route}")),
             Err(reason) => {
                 moves.iter().for_each(|&(rank, host)| self.member(rank).host = host);

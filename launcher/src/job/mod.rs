@@ -10,13 +10,15 @@ mod lines;
 mod loss;
 mod migration;
 mod moves;
+mod record;
+mod requests;
 mod restart;
 mod resume;
 mod setup;
 mod stdio;
 mod switchboard;
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::io;
 use std::net::TcpStream;
 use std::path::PathBuf;
@@ -29,6 +31,7 @@ use std::time::{Duration, Instant};
 use undying_checkpoint::store::{Line, Streams};
 use undying_protocol::Rank;
 use undying_protocol::file_book::FileBook;
+use undying_record::Chronicle;
 use undying_record::format::Event as Note;
 
 use self::ending::Ending;
@@ -37,10 +40,11 @@ use self::images::Images;
 use self::keeper::Keeper;
 use self::lines::{Lines, Offer};
 use self::migration::Migration;
-pub use self::migration::{Move, migrate};
+pub use self::migration::Move;
 pub use self::resume::resume;
 use crate::job_dir::JobDir;
 use crate::messages::{Down, Listener, Standing, Up};
+use crate::remote::Request;
 use crate::signals::Stop;
 use crate::streams::{Input, Output};
 use crate::words::say;
@@ -49,7 +53,7 @@ use crate::{Error, Fault, JobSpec, OnDivergence};
 /// Runs a job to its end, and returns its exit code. A process runs one job at a time.
 pub fn run(spec: JobSpec) -> Result<u8, Error> {
     let mut job = Job::new(spec, None, false)?;
-    job.start_all(None);
+    job.start_all();
     let outcome = job.serve();
     job.conclude(outcome)
 }
@@ -61,8 +65,8 @@ enum Event {
     /// So ended the command that started an agent, and this is what it said.
     CommandEnded(usize, ExitStatus, String),
     LineWritten(io::Result<Line>),
-    /// From `undying migrate`, which waits for the answer.
-    Request(Move, TcpStream),
+    /// From a user's command, which waits for the answer.
+    Request(Request, TcpStream),
     /// A signal or more input has come.
     Look,
 }
@@ -89,11 +93,14 @@ struct Job {
     events: Receiver<Event>,
     post: SyncSender<Event>,
     input: Input,
+    /// It is dropped before the directory that it lies in.
+    chronicle: Option<Chronicle>,
     job_dir: JobDir,
     lines: Lines,
     images: Images,
     keeper: Keeper,
     file_book: FileBook,
+    requests: VecDeque<(Request, TcpStream)>,
     migration: Option<Migration>,
     /// Ranks are on their way to another host, so no line may be cut.
     is_moving: bool,
@@ -144,10 +151,6 @@ impl Job {
         self.hosts[self.members[rank.index()].host].tell(order);
     }
 
-    fn note(&self, note: Note) {
-        self.hosts.tell_all(Down::Note(note));
-    }
-
     fn notice(&mut self, text: String) {
         if self.notices.insert(text.clone()) {
             say(&text);
@@ -174,6 +177,7 @@ impl Job {
             }
             self.strike_hosts_if_due();
             self.replace_lost_hosts();
+            self.answer_requests();
             self.migrate_if_ready();
             self.restart_job_if_needed()?;
             self.advance_lines();
@@ -203,7 +207,7 @@ impl Job {
             Some(Event::Silent(host)) => self.host_fell_silent(host),
             Some(Event::CommandEnded(host, status, said)) => self.hosts.ended(host, status, &said),
             Some(Event::LineWritten(outcome)) => self.end_commit(outcome),
-            Some(Event::Request(request, asker)) => self.take_request(request, asker),
+            Some(Event::Request(request, asker)) => self.requests.push_back((request, asker)),
             Some(Event::Look) => self.answer_for_input(),
             None => {}
         }
@@ -215,6 +219,7 @@ impl Job {
             Up::Daemons(daemons) => self.spread_listeners(host, daemons),
             Up::Say(text) => say(text),
             Up::Notice(text) => self.notice(text),
+            Up::Testimony(testimony) => self.take_testimony(host, testimony),
             Up::Stream(rank, step) => self.take_stream_step(rank, step),
             Up::WantInput { offset } => {
                 self.input.want(offset);

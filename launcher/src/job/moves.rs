@@ -3,6 +3,7 @@
 use undying_protocol::Rank;
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::RecoveryPoint;
+use undying_record::format::Event as Note;
 
 use super::Job;
 use crate::messages::{Arrival, Cause, Channel, Down, LineFiles, Newcomer, Reply, Saved, Standing};
@@ -36,7 +37,8 @@ impl Job {
     }
 
     /// Sets the launcher's own view of `ranks` back to the line, and says how they start from it.
-    pub(super) fn arrival(&mut self, ranks: &[Rank], cause: Cause) -> Down {
+    pub(super) fn arrival(&mut self, host: usize, ranks: &[Rank], cause: Cause) -> Down {
+        let berth = self.berth(host, ranks);
         let line = self.lines.committed.last();
         let mut newcomers = Vec::new();
         for &rank in ranks {
@@ -62,6 +64,7 @@ impl Job {
             faults: self.faults.clone(),
             elapsed: self.started.elapsed(),
             last_serial: self.lines.last_number,
+            berth,
         }))
     }
 
@@ -115,8 +118,15 @@ impl Job {
 
     /// The ranks have no process any more, and no line is being committed. If this fails, only a
     /// restart of the whole job can bring them back.
-    pub(super) fn move_ranks(&mut self, moves: &Moves) -> Result<(), String> {
+    pub(super) fn move_ranks(&mut self, moves: &Moves, why: &str) -> Result<(), String> {
         self.check_replays(moves)?;
+        let (rung, lost) = match self.lines.committed.is_empty() {
+            true => (3, Some(self.started.elapsed())),
+            false => (2, None),
+        };
+        for &(rank, _) in moves {
+            self.note(Note::Failed { rank, cause: format!("rank {rank}: {why}"), rung, lost });
+        }
         let (ranks, folder) = (ranks_of(moves), self.job_dir.store.lines());
         // The names are new each time, since another host may have cached what an old one was.
         self.lines.last_number += 1;
@@ -140,7 +150,7 @@ impl Job {
         let arrive = |host: usize| {
             self.hosts[host].is_spare = false;
             let theirs: Vec<_> = moves.iter().copied().filter(|&(_, it)| it == host).collect();
-            (host, self.arrival(&ranks_of(&theirs), cause.clone()))
+            (host, self.arrival(host, &ranks_of(&theirs), cause.clone()))
         };
         let arrivals = targets.into_iter().map(arrive).collect();
         let outcome = self.require(arrivals);

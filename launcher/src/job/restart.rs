@@ -5,6 +5,7 @@ use std::sync::Arc;
 use undying_checkpoint::store::Verified;
 use undying_os::fail_point;
 use undying_protocol::ladder::{self, JOB_RESTARTS, Rung, Situation};
+use undying_record::format::Event as Note;
 
 use super::Job;
 use super::lines::{Offer, Offers};
@@ -116,7 +117,8 @@ impl Job {
         self.lines.prologue = line.as_ref().map(|verified| verified.line.prologue);
         self.set_base(line);
         self.sweep_store(true);
-        self.start_all(reason);
+        reason.into_iter().for_each(|reason| self.note(Note::Restarted { reason }));
+        self.start_all();
         Ok(())
     }
 
@@ -135,7 +137,7 @@ impl Job {
         }
     }
 
-    pub(super) fn start_all(&mut self, restart: Option<String>) {
+    pub(super) fn start_all(&mut self) {
         let moves = self.rehouse(&self.orphans()).unwrap_or_default();
         if !moves.is_empty() {
             let ranks = words::list("rank", moves.iter().map(|&(rank, _)| rank));
@@ -146,9 +148,10 @@ impl Job {
         }
         self.keeper.clear();
         let generations = self.lines.committed.iter().map(|&(generation, _)| generation).collect();
-        let cause = Cause::Afresh { generations, restart };
+        let cause = Cause::Afresh { generations };
         for host in self.hosts.live().collect::<Vec<_>>() {
-            let arrival = self.arrival(&self.ranks_on(host).collect::<Vec<_>>(), cause.clone());
+            let arrival =
+                self.arrival(host, &self.ranks_on(host).collect::<Vec<_>>(), cause.clone());
             self.hosts[host].pressure = None;
             self.hosts[host].tell(arrival);
         }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use undying_checkpoint::store::Manifest;
 use undying_protocol::Rank;
 use undying_protocol::control::{OnDivergence, Settings};
+use undying_tether::registry::{self, Listing};
 
 use super::{Event, Hosts, Images, Job, Keeper, Lines, Member};
 use crate::error::During;
@@ -61,6 +62,18 @@ fn settings(spec: &JobSpec, job_dir: &JobDir) -> io::Result<Settings> {
     })
 }
 
+fn listing(spec: &JobSpec, job_dir: &JobDir) -> Listing {
+    Listing {
+        id: job_dir::id(&job_dir.manifest),
+        launcher: std::process::id() as i32,
+        ranks: spec.ranks,
+        started_ns: job_dir.manifest.started_ns,
+        directory: std::env::current_dir().unwrap_or_default().into(),
+        job_dir: job_dir.path.clone().into(),
+        command: registry::abridge(&spec.command()),
+    }
+}
+
 fn ranks_per_host(spec: &JobSpec) -> u32 {
     let mut counts = vec![0; spec.layout.hosts.len().max(1)];
     host_of_rank(spec).into_iter().for_each(|host| counts[host as usize] += 1);
@@ -72,9 +85,6 @@ fn check(spec: &JobSpec) -> Result<Vec<(usize, Duration)>, Error> {
     let has_links = !spec.layout.is_local() || spec.transport == crate::Transport::Tcp;
     for fault in &spec.faults {
         faults::check(fault.blow, fault.rank, spec.ranks, has_links)?;
-    }
-    if spec.record && !spec.layout.is_local() {
-        return Err(Error::Usage("--record needs a job on one host".into()));
     }
     faults::hosts_to_strike(spec)
 }
@@ -129,17 +139,17 @@ impl Job {
         let members = (0..).map(Rank).zip(host_of_rank(&spec));
         let members = members.map(|(rank, host)| Member::new(&spec, rank, host, &scratch, history));
         let (members, images) = (members.collect(), Images::new(&settings));
+        let chronicle = super::record::begin(&spec, &job_dir)?;
         // Each host unpacks a library of its own.
         let toolkit = spec.toolkit.take();
         let briefing = Briefing {
-            id: job_dir::id(&job_dir.manifest),
+            listing: listing(&spec, &job_dir),
             settings,
             scratch: spec.scratch.as_ref().map(|_| scratch.clone()),
             log_memory: spec.log_memory,
             log_disk: spec.log_disk,
             ranks_per_host: ranks_per_host(&spec),
             launch: spec.launch(),
-            command: spec.command(),
             hang_timeout: spec.hang_timeout,
             rain: spec.mtbf.map(|mtbf| (mtbf, spec.seed)),
             resumed,
@@ -155,11 +165,13 @@ impl Job {
             post,
             input: Input::new(&scratch, move || drop(waking.send(Event::Look)))
                 .during("read standard input")?,
+            chronicle,
             job_dir,
             lines: Lines::default(),
             images,
             keeper: Keeper::new(scratch, history.saturating_mul(ranks)),
             file_book: Default::default(),
+            requests: Default::default(),
             migration: None,
             is_moving: false,
             faults: spec.faults,

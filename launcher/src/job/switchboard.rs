@@ -1,4 +1,4 @@
-//! Where the agents of other hosts, and `undying migrate`, call the launcher.
+//! Where the agents of other hosts, and the user's commands, call the launcher.
 
 use std::collections::HashSet;
 use std::io;
@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use undying_hosts::{Reach, is_this_host};
 use undying_log::sealed;
+use undying_tether::registry::{self, Listing};
 
 use super::Event;
 use crate::error::During;
@@ -43,6 +44,7 @@ pub(super) struct Switchboard {
     contact: Contact,
     contact_file: PathBuf,
     pub host_timeout: Duration,
+    _registration: std::fs::File,
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -97,6 +99,7 @@ impl Exchange {
                 wire.attach(stream)
             }
             None if who == USER => {
+                stream.set_write_timeout(Some(HANDSHAKE_PATIENCE))?;
                 let _ = self.post.send(Event::Request(read_request(&stream)?, stream));
                 Ok(())
             }
@@ -128,25 +131,33 @@ impl Exchange {
 impl Switchboard {
     pub fn open(
         spec: &JobSpec,
-        job_dir: &Path,
+        listing: &Listing,
         post: SyncSender<Event>,
     ) -> Result<Switchboard, Error> {
         let addresses = own_addresses(spec).during("use --iface on this host")?;
-        let (contact_file, host_timeout) = (job_dir.join(CONTACT_FILE), spec.host_timeout());
+        let (contact_file, host_timeout) =
+            (Path::new(&listing.job_dir).join(CONTACT_FILE), spec.host_timeout());
         let open = || {
             let listener = network::listen(&addresses, spec.network.ports.clone())?;
             let (agents_key, users_key) = (handshake::random_key()?, handshake::random_key()?);
             let port = listener.local_addr()?.port();
             let contact = Contact { addresses, port, key: users_key, who: USER };
             let mut file = sealed::Writer::create(&contact_file, CONTACT)?;
-            file.value(&contact).and_then(|()| file.finish())?;
+            file.value(&contact).and_then(|()| file.value(listing)).and_then(|()| file.finish())?;
+            let _registration = registry::register(listing.clone(), None)?;
             let (wires, in_use, strangers) = Default::default();
             let exchange =
                 Arc::new(Exchange { agents_key, users_key, wires, in_use, strangers, post });
             let (accepting, watching) = (exchange.clone(), exchange.clone());
             std::thread::Builder::new().spawn(move || accepting.accept_all(&listener))?;
             std::thread::Builder::new().spawn(move || watching.keep_watch(host_timeout))?;
-            io::Result::Ok(Switchboard { exchange, contact, contact_file, host_timeout })
+            io::Result::Ok(Switchboard {
+                exchange,
+                contact,
+                contact_file,
+                host_timeout,
+                _registration,
+            })
         };
         open().during("listen for the other hosts")
     }

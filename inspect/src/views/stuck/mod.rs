@@ -7,19 +7,19 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use undying_launcher::RunningJob;
 use undying_protocol::label::Call;
 use undying_protocol::message::Header;
 use undying_protocol::notes::Wait;
 use undying_protocol::{Class, Context, Pattern, Rank};
 use undying_record::{Activity, RankState};
-use undying_tether::registry::RunningJob;
 
 use self::graph::{Inside, States};
 use super::messages::header_json;
 use crate::history::History;
 use crate::record::Record;
 use crate::text::{self, counted, printable};
-use crate::{Error, Format, status};
+use crate::{Error, Format};
 
 /// A wait of a running job counts only if it is the same after this long.
 const SECOND_LOOK: Duration = Duration::from_millis(200);
@@ -348,27 +348,28 @@ impl Diagnosis {
     }
 }
 
+/// A rank that is missing might have ended any wait.
+fn if_whole(states: States, ranks: u32) -> States {
+    if states.len() == ranks as usize { states } else { States::new() }
+}
+
 pub fn show(record: &Record, format: Format, out: &mut dyn Write) -> io::Result<()> {
-    let History { mut states, stop, .. } = History::of(record)?;
-    // A rank that is missing might have ended any wait.
-    if states.len() != record.manifest.ranks as usize {
-        states.clear();
-    }
-    Diagnosis::new(states, false, stop).write(format, out)
+    let History { states, stop, .. } = History::of(record)?;
+    Diagnosis::new(if_whole(states, record.manifest.ranks), false, stop).write(format, out)
 }
 
 pub fn show_running(job: &RunningJob, format: Format, out: &mut dyn Write) -> Result<(), Error> {
-    let host = status::attach(job)?;
+    let look = || -> Result<States, Error> {
+        Ok(job.survey()?.into_iter().map(|seen| (seen.state.rank, seen.state)).collect())
+    };
     let began = |state: &RankState| state.wait.as_ref().map(|wait| wait.since);
-    let before: Vec<_> =
-        host.ranks().map(|rank| began(&undying_record::observe(&host, rank))).collect();
+    let before = look()?;
     std::thread::sleep(SECOND_LOOK);
-    let states = host.ranks().zip(before).map(|(rank, before)| {
-        let mut state = undying_record::observe(&host, rank);
-        if began(&state) != before {
+    let mut states = look()?;
+    for (rank, state) in &mut states {
+        if began(state) != before.get(rank).and_then(began) {
             state.wait = None;
         }
-        (rank, state)
-    });
-    Ok(Diagnosis::new(states.collect(), true, None).write(format, out)?)
+    }
+    Ok(Diagnosis::new(if_whole(states, job.listing.ranks), true, None).write(format, out)?)
 }

@@ -1,6 +1,7 @@
 //! Looking inside a job: `--record`, `undying inspect`, `undying replay` and `undying status`.
 
 mod damage;
+mod hosts;
 mod pictures;
 mod replay;
 mod running;

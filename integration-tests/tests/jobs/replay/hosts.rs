@@ -84,6 +84,9 @@ fn writes_that_died_in_the_hosts_cache_are_made_again() {
     open("table").write_all_at(b"old", 8).unwrap();
     lab.kill("n2");
     job.wait_for_stderr(MOVED, 1);
+    // A rank that read the table before it was mended would cost a restart of the job.
+    job.feed(rounds(1));
+    await_round(&job, BATCH + 1);
     succeed_alone(job);
 }
 
