@@ -9,3 +9,4 @@ pub mod lifeline;
 pub mod machine;
 pub mod process;
 pub mod processors;
+pub mod tcp;

@@ -1,9 +1,12 @@
 //! Jobs on several hosts: losing one, cutting one off, and moving ranks.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::TempDir;
-use undying_integration_tests::{Job, Lab, Outcome, Run, Stepper, program, resume, undying};
+use undying_integration_tests::{
+    Job, Lab, Outcome, Run, Signal, Stepper, program, resume, undying,
+};
 
 const RANKS: u32 = 6;
 const THREE_HOSTS: [&str; 2] = ["--hosts", "n1:2,n2:2,n3:2"];
@@ -286,6 +289,18 @@ fn a_program_with_checkpoints_of_its_own_loses_a_host_before_and_after_a_line() 
     outcome.assert_says(&["host n2 was lost", "from the start"]);
     outcome.assert_says(&["host n1 was lost", "from the last committed line"]);
     assert_nobody_else_went_back(&outcome);
+}
+
+#[test]
+fn hosts_wait_for_a_launcher_that_is_only_stopped() {
+    let mut job = Stepper::start(&on_named_hosts(gossip()));
+    job.signal_launcher(Signal::STOP);
+    // The pause is the fault: it outlasts the time after which a host would be lost.
+    std::thread::sleep(Duration::from_secs(4));
+    job.signal_launcher(Signal::CONT);
+    job.advance(3);
+    let outcome = finish(job);
+    assert!(!outcome.stderr.contains("lost"), "{outcome}");
 }
 
 #[test]

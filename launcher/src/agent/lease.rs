@@ -38,7 +38,9 @@ impl Lease {
                 (stamp, is_connected) = self.wire.watch(stamp, rest_of_tick());
                 self.host.gates().extend_lease(stamp + tick * LEASE_TICKS);
             }
-            silent = if self.wire.take_heard() { 0 } else { silent + 1 };
+            // A launcher that is stopped, as by Ctrl-Z, replaces nobody. Files wait for its return.
+            let is_there = self.wire.take_heard() || self.wire.is_carried(lease_clock() - began);
+            silent = if is_there { 0 } else { silent + 1 };
             if is_connected {
                 continue;
             }

@@ -156,6 +156,11 @@ impl Wire {
         std::mem::take(&mut self.state().has_heard)
     }
 
+    /// Whether the other side's kernel has answered within `span`.
+    pub fn is_carried(&self, span: Duration) -> bool {
+        self.state().socket.as_ref().is_some_and(|it| undying_os::tcp::is_answering(it, span))
+    }
+
     /// Sleeps until a stamp other than `known` has come back, or the socket has broken, or for at
     /// most `limit`. Returns the latest stamp, and whether there is a socket.
     pub fn watch(&self, known: Duration, limit: Duration) -> (Duration, bool) {
