@@ -14,7 +14,7 @@ use crate::seat::{self, Mode};
 use crate::signals::{self, WaitMask};
 use crate::state::{self, Recorder};
 use crate::thread::{self, ThreadState};
-use crate::{across, children, clock, files, identity, job, snapshot};
+use crate::{across, children, clock, files, identity, job, sanitizer, snapshot};
 
 /// `PR_SET_SYSCALL_USER_DISPATCH`.
 pub const SET_DISPATCH: c_int = 59;
@@ -113,7 +113,11 @@ fn handle(frame: &mut Frame) {
         Request::SignalAction => Step::Return(signals::set_action(&call)),
         Request::SignalMask => Step::Return(signals::set_mask(&call, frame)),
         Request::Plain => Step::Pass,
-        Request::ProcessId if signals::is_in_libcs_handler(frame) => Step::Pass,
+        Request::ProcessId
+            if signals::is_in_libcs_handler(frame) || sanitizer::is_caller(frame) =>
+        {
+            Step::Pass
+        }
         Request::Spawn(how) => spawn(&call, how),
         _ if let Some(result) = files::spare_results(&call, request) => Step::Return(result),
         _ if is_recording => route(&mut call, request),

@@ -21,6 +21,9 @@ pub struct Belongings {
 impl Recorder {
     /// Returns the descriptors whose files the image must hold, each with its length.
     pub fn prepare_image(&mut self) -> Result<Vec<(RawFd, u64)>, &'static CStr> {
+        if crate::sanitizer::is_present() {
+            return Err(c"AddressSanitizer's shadow memory is too large to store");
+        }
         let directory =
             rustix::process::getcwd(Vec::new()).map_err(|_| c"its working directory is gone")?;
         let descriptors = self.files.describe()?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 use crate::entry::{self, Before, Layout};
@@ -13,7 +13,8 @@ pub fn begin(job_dir: &Path, generation: u64) -> io::Result<()> {
     let layout = Layout::of(job_dir, generation);
     if !Layout::all(job_dir).exists() {
         DirBuilder::new().recursive(true).mode(0o700).create(Layout::all(job_dir))?;
-        File::create(Layout::portable(job_dir))?;
+        let mut options = File::options();
+        options.create(true).append(true).mode(0o600).open(Layout::portable(job_dir))?;
     }
     // The names go first and at once, so a record that is half removed asks for nothing to be restored.
     discard(&layout.names())?;

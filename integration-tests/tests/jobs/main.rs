@@ -25,6 +25,7 @@ mod privacy;
 mod python;
 mod replay;
 mod rounds;
+mod sanitizers;
 mod slurm;
 mod snapshots;
 mod sockets;

@@ -76,3 +76,10 @@ pub extern "C" fn mlockall(flags: c_int) -> c_int {
     // SAFETY: the call takes an integer, and changes no memory's contents.
     unsafe { libc::syscall(libc::SYS_mlockall, flags | libc::MCL_ONFAULT) as c_int }
 }
+
+/// AddressSanitizer refuses to start behind a preloaded library, which might hide `malloc` from it.
+/// This one does not.
+#[unsafe(no_mangle)]
+pub extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}

@@ -8,5 +8,6 @@ mod x86_64;
 
 pub use calls::{deadline_argument, mask_argument, pid_arguments};
 pub use x86_64::{
-    Call, Frame, exempt_range, signal_return, thread_state, thread_state_at, thread_state_offset,
+    Call, Frame, exempt_range, leak_checker, signal_return, thread_state, thread_state_at,
+    thread_state_offset,
 };

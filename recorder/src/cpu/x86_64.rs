@@ -170,6 +170,21 @@ pub fn signal_return() -> usize {
     address(&undying_signal_return)
 }
 
+/// An address in AddressSanitizer's runtime, or 0 without one. `dlsym` would allocate if it failed.
+pub fn leak_checker() -> usize {
+    let address;
+    // SAFETY: this only reads what the dynamic linker stored for a weak symbol.
+    unsafe {
+        asm!(
+            ".weak __lsan_do_leak_check",
+            "mov __lsan_do_leak_check@GOTPCREL(%rip), {}",
+            out(reg) address,
+            options(att_syntax, pure, nomem, nostack)
+        )
+    };
+    address
+}
+
 /// Where every thread's state is, from its thread pointer. Unlike `thread_local!` in a shared library,
 /// this never calls the dynamic linker, which may allocate.
 #[inline(always)]
@@ -238,7 +253,7 @@ impl Frame<'_> {
         Call { number: *self.register(REG_RAX), arguments }
     }
 
-    fn call_site(&mut self) -> usize {
+    pub fn call_site(&mut self) -> usize {
         *self.register(libc::REG_RIP) as usize
     }
 
