@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use undying_log::{Host, MAX_LOANS, Mirror, Pool, Reader, VolumeId};
@@ -24,14 +25,20 @@ use crate::station::Station;
 const SENDS_PER_POLL: u64 = 32;
 /// A loan makes way for another once this many turns have been taken at the others.
 const TURNS_BEFORE_STALE: u64 = 4096;
+/// The first sends of a burst leave at once, so that an exchange of halos overlaps with computing.
+const PROMPT_SENDS: u32 = 3;
+/// The others share a write while the last one is this recent: the time of a few writes.
+const BURST_PATIENCE: Duration = Duration::from_micros(20);
 
 struct Borrowed {
     peer: Rank,
     socket: OwnedFd,
     sent: Reader,
     inbox: Mirror,
-    /// Something could not be sent, because it was the daemon's turn.
+    /// Something was held back, or could not be sent because it was the daemon's turn.
     is_owed: bool,
+    /// How many sends of this burst have left at once, and when the last one had.
+    burst: (u32, Duration),
     last_turn: u64,
 }
 
@@ -75,26 +82,66 @@ impl Borrower {
         borrower
     }
 
+    fn index_of(&self, peer: Rank) -> Option<usize> {
+        self.loans.iter().position(|loan| loan.peer == peer)
+    }
+
     pub fn has(&self, peer: Rank) -> bool {
-        self.loans.iter().any(|loan| loan.peer == peer)
+        self.index_of(peer).is_some()
+    }
+
+    /// A daemon that is watching sees to every loan when the rank stops polling.
+    fn is_watched(&self) -> bool {
+        fence(SeqCst);
+        self.station.desk().is_watching.load(SeqCst)
+    }
+
+    /// Leaves what there is for `peer` to the next send or poll, or else to the daemon.
+    #[inline]
+    pub fn send_later(&mut self, peer: Rank) {
+        match self.index_of(peer).filter(|_| self.is_watched()) {
+            Some(index) => self.loans[index].is_owed = true,
+            None => self.send(peer),
+        }
+    }
+
+    /// Sends one of several messages that [`Borrower::end_bursts`] will follow. A write costs as much
+    /// as logging hundreds of small messages, so those that come faster than writes share one.
+    #[inline]
+    pub fn send_in_burst(&mut self, peer: Rank, now: impl Fn() -> Duration) {
+        let Some(index) = self.index_of(peer) else { return self.send(peer) };
+        let (sends, written_at) = self.loans[index].burst;
+        if sends >= PROMPT_SENDS && now() < written_at + BURST_PATIENCE {
+            return self.send_later(peer);
+        }
+        self.send(peer);
+        if let Some(index) = self.index_of(peer) {
+            self.loans[index].burst = (sends.saturating_add(1), now());
+        }
+    }
+
+    /// Sends all that was held back.
+    pub fn end_bursts(&mut self) {
+        self.loans.iter_mut().for_each(|loan| loan.burst.0 = 0);
+        // A send may end any number of loans.
+        for index in (0..self.loans.len()).rev() {
+            if let Some(loan) = self.loans.get(index).filter(|loan| loan.is_owed) {
+                self.send(loan.peer);
+            }
+        }
     }
 
     /// Sends what there is for `peer`, or has the daemon do so.
     #[inline]
     pub fn send(&mut self, peer: Rank) {
-        let index = self.loans.iter().position(|loan| loan.peer == peer);
+        let index = self.index_of(peer);
         if let Some(index) = index {
             self.take_turn(index, PollFlags::OUT);
         }
         self.sends += 1;
         let loan = index.and_then(|index| self.loans.get(index)).filter(|loan| loan.peer == peer);
         let has_backlog = loan.map(Borrowed::has_backlog);
-        // A daemon that is watching sees to every loan when the rank stops polling.
-        let is_watched = || {
-            fence(SeqCst);
-            self.station.desk().is_watching.load(SeqCst)
-        };
-        if has_backlog.is_none_or(|has_backlog| has_backlog && !is_watched()) {
+        if has_backlog.is_none_or(|has_backlog| has_backlog && !self.is_watched()) {
             self.station.host.alert_daemon(self.station.rank, peer);
         }
         if has_backlog == Some(true) || self.sends.is_multiple_of(SENDS_PER_POLL) {
@@ -111,6 +158,10 @@ impl Borrower {
         let Some(first) = self.loans.first() else { return false };
         self.station.desk().note_polling();
         let count = self.loans.len();
+        // Reading an only socket costs no more than asking whether it can be read.
+        if count == 1 && !first.has_backlog() {
+            return self.take_turn(0, PollFlags::IN);
+        }
         let mut polled: [_; MAX_LOANS] =
             std::array::from_fn(|_| PollFd::new(&first.socket, PollFlags::empty()));
         for (polled, loan) in polled.iter_mut().zip(&self.loans) {
@@ -138,7 +189,7 @@ impl Borrower {
     /// Closes every descriptor. The links go on, and busy ones are offered again.
     pub fn give_back(&mut self) {
         self.asking = None;
-        self.loans.clear();
+        (0..self.loans.len()).rev().for_each(|index| self.end_loan(index));
         self.list_loans();
         self.step_back();
     }
@@ -209,6 +260,7 @@ impl Borrower {
                     sent: Reader::new(host.clone(), *rank, StreamId::To(peer)),
                     inbox: Mirror::new(self.inboxes.clone(), peer, permit),
                     is_owed: false,
+                    burst: Default::default(),
                     last_turn: self.turns,
                 });
                 (self.asking, self.failures) = (None, 0);
@@ -259,7 +311,14 @@ fn transfer(
         fail_point::reach("borrower-sent");
     }
     if ready != PollFlags::OUT {
-        moved |= channel.receive(&mut wire, inbox, staging, station)?;
+        let tail = inbox.tail();
+        // The rest of a frame is usually there already, and nobody can use its beginning.
+        while channel.receive(&mut wire, inbox, staging, station)? {
+            moved = true;
+            if inbox.tail() != tail || !channel.is_within_frame() {
+                break;
+            }
+        }
         fail_point::reach("borrower-received");
     }
     Ok(moved)

@@ -8,6 +8,7 @@ mod allreduce_host_aware;
 mod allreduce_recursive_doubling;
 mod allreduce_ring;
 mod alltoall_bruck;
+mod alltoall_central;
 mod alltoall_mesh;
 mod alltoall_pairwise;
 mod barrier_dissemination;
@@ -28,7 +29,7 @@ pub(crate) mod scan_doubling;
 use crate::Strategy;
 
 /// A stored job relies on what each of these sends, and on which comes first for its operation.
-pub(crate) static BUILT_IN: [Strategy; 21] = [
+pub(crate) static BUILT_IN: [Strategy; 22] = [
     allreduce_recursive_doubling::STRATEGY,
     allreduce_halving::STRATEGY,
     allreduce_ring::STRATEGY,
@@ -42,6 +43,7 @@ pub(crate) static BUILT_IN: [Strategy; 21] = [
     alltoall_pairwise::STRATEGY,
     alltoall_bruck::STRATEGY,
     alltoall_mesh::STRATEGY,
+    alltoall_central::STRATEGY,
     allgather_bruck::STRATEGY,
     direct::ALLGATHER,
     allgather_central::STRATEGY,

@@ -75,6 +75,11 @@ impl Channel {
         })
     }
 
+    /// Whether only a part of a frame has been received.
+    pub fn is_within_frame(&self) -> bool {
+        self.intake.0.passed > 0
+    }
+
     pub fn to_words(&self) -> [u64; Channel::WORDS] {
         let far = u64::from(self.incarnation.0) << 32 | u64::from(self.peer.0);
         let mut words = [0; Channel::WORDS];

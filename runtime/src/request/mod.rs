@@ -92,7 +92,7 @@ impl Transfer {
             }
             Transfer::Send { route, data, .. } => {
                 if let Some(route) = route {
-                    route.send(guard, data);
+                    guard.without_blocking(|guard| route.send(guard, data));
                 }
                 Activity::Finished(Status::EMPTY.into())
             }

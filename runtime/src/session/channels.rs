@@ -53,6 +53,7 @@ impl Session {
     pub(crate) fn before_blocking(&mut self) {
         if let Some(endpoint) = &mut self.endpoint.0 {
             self.objects.channels.before_blocking(endpoint);
+            endpoint.medium.sockets.end_bursts();
         }
     }
 

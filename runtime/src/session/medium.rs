@@ -181,8 +181,10 @@ impl Medium for SharedLog {
     fn consumed(&mut self, source: Rank, position: Position) {
         let consumed = self.host.consumed(self.rank, source);
         let before = Position(consumed.swap(position.0, std::sync::atomic::Ordering::SeqCst));
-        if self.host.is_worth_reporting(source, before, position) {
-            self.send_over_link(source);
+        if self.host.is_worth_reporting(source, before, position)
+            && !self.sockets.send_later(source)
+        {
+            self.host.alert_daemon(self.rank, source);
         }
         let read = position.0.saturating_sub(before.0);
         self.lap_left = self.lap_left.saturating_sub(read);

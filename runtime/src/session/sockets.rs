@@ -7,11 +7,13 @@ use undying_protocol::Rank;
 use undying_tether::Tether;
 use undying_transport::Borrower;
 
+use super::Guard;
+
 /// A look at the sockets takes as long as several messages between neighbours. So a rank whose last
 /// traffic was with a neighbour looks only once in this many rounds of waiting.
 const ROUNDS_PER_LOOK: u32 = 16;
-/// The flits of a long message leave this many at a time.
-const FLITS_PER_WRITE: u32 = 4;
+/// The flits of a long message leave this many at a time: as many as fit the kernel's 64 KiB packet.
+const FLITS_PER_WRITE: u32 = 3;
 
 #[derive(Default)]
 pub struct Sockets {
@@ -20,6 +22,9 @@ pub struct Sockets {
     rounds_left: u32,
     rounds_between: u32,
     unsent_flits: u32,
+    /// The message being sent is a nonblocking one, so the program has yet to wait for it.
+    pub(super) may_hold: bool,
+    is_in_burst: bool,
 }
 
 impl Sockets {
@@ -34,7 +39,27 @@ impl Sockets {
     #[inline]
     pub fn send(&mut self, peer: Rank) -> bool {
         (self.rounds_left, self.rounds_between, self.unsent_flits) = (0, 0, 0);
-        self.borrower.as_mut().map(|borrower| borrower.send(peer)).is_some()
+        let Some(borrower) = &mut self.borrower else { return false };
+        self.is_in_burst |= self.may_hold;
+        match self.may_hold {
+            true => borrower.send_in_burst(peer, super::life::now),
+            false => borrower.send(peer),
+        }
+        true
+    }
+
+    /// The same, for news that may as well go with the next message.
+    pub fn send_later(&mut self, peer: Rank) -> bool {
+        self.look_next();
+        self.borrower.as_mut().map(|borrower| borrower.send_later(peer)).is_some()
+    }
+
+    #[inline]
+    pub fn end_bursts(&mut self) {
+        if self.is_in_burst {
+            self.is_in_burst = false;
+            self.borrower.iter_mut().for_each(|borrower| borrower.end_bursts());
+        }
     }
 
     /// Whether a flit for `peer` can wait for the next one of its message.
@@ -80,5 +105,17 @@ impl Sockets {
 
     pub fn give_back(&mut self) {
         self.borrower.iter_mut().for_each(|borrower| borrower.give_back());
+    }
+}
+
+impl Guard {
+    /// What `send` sends may wait, to share a write with the messages after it. It leaves when the rank
+    /// next waits or polls, or within milliseconds if it does neither.
+    #[inline(always)]
+    pub fn without_blocking<T>(&mut self, send: impl FnOnce(&mut Guard) -> T) -> T {
+        self.endpoint.medium.sockets.may_hold = true;
+        let result = send(self);
+        self.endpoint.medium.sockets.may_hold = false;
+        result
     }
 }

@@ -1,6 +1,7 @@
 //! Sockets that a rank has borrowed.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use fastrand::Rng;
 use undying_log::Start;
@@ -30,6 +31,19 @@ impl Cluster {
         }
         cluster.settle();
         (cluster, ranks)
+    }
+
+    /// A sends a burst to B, with `gap` between its messages, while its daemon is watching.
+    fn send_burst(&mut self, sender: &mut Borrower, gap: Duration) {
+        while !self.host(A).daemon_board(A).desk.is_watching.load(SeqCst) {
+            sender.poll();
+            self.host(A).alert_daemon(A, B);
+            self.step(A.index());
+        }
+        for index in 0..10 {
+            self.log(0, 1, 8);
+            sender.send_in_burst(B, || gap * index);
+        }
     }
 
     /// A is stopped, or dies, in the middle of a turn at its link to B.
@@ -64,6 +78,33 @@ fn daemons_finish_what_ranks_leave_and_then_have_no_timer() {
     ranks[1].poll();
     assert!(!cluster.is_mirrored(A, B));
     cluster.settle();
+}
+
+#[test]
+fn the_end_of_a_burst_leaves_when_its_rank_waits_or_else_through_the_daemon() {
+    let (mut cluster, [mut a, mut b]) = Cluster::with_loans();
+    let mut await_count = |cluster: &Cluster, count: usize| {
+        let arrived = || cluster.contents(B, StreamId::From(A)).len();
+        Cluster::wait_for(|| {
+            b.poll();
+            arrived() >= count
+        });
+        assert_eq!(arrived(), count);
+    };
+    let before = cluster.contents(B, StreamId::From(A)).len();
+    cluster.send_burst(&mut a, Duration::ZERO);
+    await_count(&cluster, before + 3);
+    a.end_bursts();
+    await_count(&cluster, before + 10);
+
+    cluster.send_burst(&mut a, Duration::from_millis(1));
+    await_count(&cluster, before + 20);
+    a.end_bursts();
+
+    cluster.send_burst(&mut a, Duration::ZERO);
+    await_count(&cluster, before + 23);
+    cluster.settle();
+    await_count(&cluster, before + 30);
 }
 
 #[test]
@@ -131,7 +172,10 @@ fn inboxes_end_as_exact_copies_whoever_drives_and_whoever_dies() {
                     let size = random.usize(..if draw < 120 { MAX_BODY } else { 100 });
                     cluster.log(rank.index(), peer.index(), size);
                     sends_with_a_loan += usize::from(ranks[rank.index()].has(peer));
-                    ranks[rank.index()].send(peer);
+                    match draw % 2 {
+                        0 => ranks[rank.index()].send(peer),
+                        _ => ranks[rank.index()].send_in_burst(peer, Duration::default),
+                    }
                 }
                 300..650 => _ = ranks[rank.index()].poll(),
                 _ => _ = cluster.step(rank.index()),

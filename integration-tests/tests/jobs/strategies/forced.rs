@@ -52,6 +52,7 @@ fn formula(strategy: &str, p: u64, n: u64) -> (u64, u64) {
             (p * rounds, p * n * (0..p).map(|d| u64::from(d.count_ones())).sum::<u64>())
         }
         "alltoall=mesh" => of_size(side * n, 2 * p * (side - 1)),
+        "alltoall=central" => of_size(p * n, 2 * (p - 1)),
         "allgather=bruck" => {
             let wraps = (0..rounds).map(|round| (1 << round).min(p - (1 << round)) - 1);
             (p * rounds + wraps.sum::<u64>(), p * (p - 1) * n)
