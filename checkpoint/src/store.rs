@@ -29,7 +29,7 @@ use undying_protocol::{Position, Rank};
 pub const MANIFEST: Kind = Kind { tag: *b"job ", version: 1, name: "a job manifest" };
 pub const CHECKPOINT: Kind = Kind { tag: *b"ckpt", version: 1, name: "a checkpoint" };
 pub const IMAGE: Kind = Kind { tag: *b"imag", version: 1, name: "an image" };
-pub const INTERVAL: Kind = Kind { tag: *b"intv", version: 1, name: "an interval" };
+const INTERVAL: Kind = Kind { tag: *b"intv", version: 1, name: "an interval" };
 pub const LINE: Kind = Kind { tag: *b"line", version: 1, name: "a line of checkpoints" };
 pub const PROLOGUE: Kind = Kind { tag: *b"prol", version: 1, name: "a prologue" };
 

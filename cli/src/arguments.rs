@@ -47,13 +47,13 @@ pub enum Command {
     Migrate(crate::migrate::Options),
     /// List your running jobs, or watch the ranks of one.
     #[command(after_help = "Examples:\n  undying status\n  undying status job")]
-    Status(crate::inspect::StatusOptions),
+    Status(crate::status::Options),
     /// Look inside a job: its messages, its failures, and why it is stuck.
-    Inspect(crate::inspect::InspectOptions),
+    Inspect(crate::inspect::Options),
     /// Run one rank of a recorded job again, alone, and change no file.
-    Replay(crate::inspect::ReplayOptions),
+    Replay(crate::replay::Options),
     #[command(hide = true, name = undying_inspect::replay::START_COMMAND)]
-    ReplayStart(crate::inspect::StartOptions),
+    ReplayStart(crate::replay::StartOptions),
     /// Run a bundled job, kill parts of it, and check its result against a clean run.
     #[command(after_help = "Examples:\n  undying demo")]
     Demo {

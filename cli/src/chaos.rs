@@ -1,7 +1,6 @@
 //! `undying chaos`.
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use undying_chaos::{Error, Ignored, Regex, Spec};
 use undying_launcher::{MAX_RANKS, say};
 
 use crate::arguments::TransportOption;
+use crate::output::print;
 use crate::{USAGE, values};
 
 #[derive(clap::Args)]
@@ -69,7 +69,7 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-pub fn run(options: Options) -> u8 {
+pub fn run(options: Options) -> Result<u8, undying_launcher::Error> {
     let spec = Spec {
         launcher: std::env::current_exe().unwrap_or_else(|_| "undying".into()),
         ranks: options.ranks,
@@ -90,13 +90,11 @@ pub fn run(options: Options) -> u8 {
                 true => serde_json::to_string_pretty(&report).expect("it is plain data") + "\n",
                 false => report.to_string(),
             };
-            // A reader that has gone still gets the exit code.
-            let _ = std::io::stdout().write_all(text.as_bytes());
-            report.exit_code()
+            print(text).map(|_| report.exit_code())
         }
         Err(error) => {
             say(error.to_string());
-            if let Error::Stopped(signal) = error { 128 + signal as u8 } else { USAGE }
+            Ok(if let Error::Stopped(signal) = error { 128 + signal as u8 } else { USAGE })
         }
     }
 }

@@ -1,13 +1,14 @@
 //! `undying cc` and `undying c++`: the system's compiler, with our header and library.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
 use undying_launcher::{Error, Toolkit};
+
+use crate::output::print;
 
 /// With any of these the compiler does not link, and some warn of unused linker flags.
 const NOT_LINKING: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
@@ -59,6 +60,5 @@ fn show(command: &Command) -> Result<u8, Error> {
         .chain(command.get_args())
         .map(OsStr::as_bytes)
         .collect();
-    let printed = std::io::stdout().write_all(&[&words.join(&b' ')[..], b"\n"].concat());
-    printed.map(|()| 0).map_err(|source| Error::Io { action: "print the command".into(), source })
+    print([&words.join(&b' ')[..], b"\n"].concat())
 }

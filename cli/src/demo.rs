@@ -9,6 +9,8 @@ use undying::World;
 use undying_examples::{Example, brackets, cg, farm, heat, rootless, sections, vote};
 use undying_launcher::{Blow, Error, Fault, JobSpec, Moment, Program, Victim, say};
 
+use crate::output::print;
+
 const RANKS: u32 = 4;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -60,7 +62,7 @@ fn run_job(demo: Demo, faults: &[Fault]) -> Result<Option<Vec<String>>, Error> {
         let mut job = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
         let lines = BufReader::new(job.stdout.take().expect("it is piped")).lines();
         let output: io::Result<Vec<_>> =
-            lines.map(|line| line.inspect(|line| println!("  {line}"))).collect();
+            lines.map(|line| line.inspect(|line| drop(print(format!("  {line}\n"))))).collect();
         job.wait()?.success().then_some(output).transpose()
     };
     run().map_err(|source| Error::Io { action: "run the demo".into(), source })
@@ -78,16 +80,15 @@ pub fn show(demo: Demo) -> Result<u8, Error> {
         at(Victim::Daemon, 1, messages * 9 / 10),
         at(Victim::Rank, 0, messages * 3 / 4),
     ];
-    println!("{title} on {RANKS} ranks, undisturbed:");
+    print(format!("{title} on {RANKS} ranks, undisturbed:\n"))?;
     let clean = run_job(demo, &[])?;
-    println!("\nAgain, with kill -9 for two ranks and a daemon:");
+    print("\nAgain, with kill -9 for two ranks and a daemon:\n")?;
     let disturbed = run_job(demo, &faults)?;
-    let same = clean.is_some() && clean == disturbed;
-    match same {
-        true => println!("\nThe result equals the clean run's, bit for bit."),
-        false => say("the demo failed: the two runs did not give the same result"),
+    if clean.is_none() || clean != disturbed {
+        say("the demo failed: the two runs did not give the same result");
+        return Ok(1);
     }
-    Ok(u8::from(!same))
+    print("\nThe result equals the clean run's, bit for bit.\n")
 }
 
 pub fn launch(demo: Demo, faults: Vec<Fault>) -> Result<u8, Error> {

@@ -1,6 +1,5 @@
-//! `undying inspect`, `undying replay` and `undying status`.
+//! `undying inspect`.
 
-use std::ffi::OsString;
 use std::fs::OpenOptions;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::ops::RangeInclusive;
@@ -8,8 +7,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
-use undying_inspect::{Call, Error, Filter, Format, View, replay, status};
-use undying_launcher::{Toolkit, say};
+use undying_inspect::{Call, Error, Filter, Format, View};
+use undying_launcher::say;
 
 use crate::{USAGE, values};
 
@@ -19,7 +18,7 @@ use crate::{USAGE, values};
     subcommand_help_heading = "Views",
     after_help = "Examples:\n  undying inspect job stuck\n  undying inspect job messages --rank 3 --tag 7\n  undying inspect job report > report.html"
 )]
-pub struct InspectOptions {
+pub struct Options {
     /// What a job left that failed, was stopped or ran with --record.
     job_dir: PathBuf,
 
@@ -38,22 +37,33 @@ pub struct InspectOptions {
 #[derive(Subcommand)]
 enum Choice {
     /// Ranks, traffic, checkpoints, and each failure with its cause and cost. The default.
+    #[command(
+        after_help = "Examples:\n  undying inspect job summary\n  undying inspect job summary --json"
+    )]
     Summary,
     /// The messages, with the start of each payload.
+    #[command(
+        after_help = "Examples:\n  undying inspect job messages --from 0 --to 1 --tag 7\n  undying inspect job messages --collective bcast --hex"
+    )]
     Messages(MessageOptions),
     /// Restarts, snapshots, checkpoints, trims and determinants.
+    #[command(after_help = "Examples:\n  undying inspect job events --rank 2")]
     Events {
         /// Only those of this rank, and of the whole job.
         #[arg(long, value_name = "R")]
         rank: Option<u32>,
     },
     /// Check every checksum, and that the ranks' logs agree. Exits 1 on damage.
+    #[command(after_help = "Examples:\n  undying inspect job verify")]
     Verify,
     /// What each rank waits for, and why it does not come. Also for a job that is running.
+    #[command(after_help = "Examples:\n  undying inspect job stuck")]
     Stuck,
     /// A timeline for ui.perfetto.dev, with an arrow for each message.
+    #[command(after_help = "Examples:\n  undying inspect job trace -o trace.json")]
     Trace,
     /// One HTML page with a timeline, the traffic between ranks and the log's size.
+    #[command(after_help = "Examples:\n  undying inspect job report -o report.html")]
     Report,
 }
 
@@ -139,11 +149,11 @@ impl From<Choice> for View {
     }
 }
 
-fn format(json: bool) -> Format {
+pub fn format(json: bool) -> Format {
     if json { Format::Json } else { Format::Text }
 }
 
-fn exit_code(outcome: Result<u8, Error>) -> u8 {
+pub fn exit_code(outcome: Result<u8, Error>) -> u8 {
     match outcome {
         Ok(code) => code,
         Err(error) if error.is_broken_pipe() => 0,
@@ -154,7 +164,7 @@ fn exit_code(outcome: Result<u8, Error>) -> u8 {
     }
 }
 
-fn write_to(
+pub fn write_to(
     sink: impl Write,
     write: impl FnOnce(&mut dyn Write) -> Result<u8, Error>,
 ) -> Result<u8, Error> {
@@ -177,7 +187,7 @@ fn create_outside(path: &Path, job_dir: &Path) -> io::Result<std::fs::File> {
     file.map_err(|error| io::Error::other(format!("{path:?}: {error}")))
 }
 
-pub fn inspect(InspectOptions { job_dir, view, json, output }: InspectOptions) -> u8 {
+pub fn run(Options { job_dir, view, json, output }: Options) -> u8 {
     let (view, is_terminal) = (view.map_or(View::Summary, View::from), io::stdout().is_terminal());
     // Nobody wants these two on a terminal.
     let default = match view {
@@ -199,74 +209,4 @@ pub fn inspect(InspectOptions { job_dir, view, json, output }: InspectOptions) -
             .inspect(|_| say(format!("wrote {}", path.display())))
     };
     exit_code(show())
-}
-
-#[derive(Args)]
-#[command(
-    after_help = "Examples:\n  undying replay job --rank 5\n  undying replay job --rank 5 -- gdb --args"
-)]
-pub struct ReplayOptions {
-    /// What a job left that ran with --record, or failed before its log was trimmed.
-    job_dir: PathBuf,
-
-    /// The rank to run.
-    #[arg(long, value_name = "R")]
-    rank: u32,
-
-    /// Where the rank's executable is, if not where the job found it.
-    #[arg(long, value_name = "FILE")]
-    program: Option<PathBuf>,
-
-    /// Let the wrapper, and all that it runs, write below this path. Repeatable.
-    #[arg(long, value_name = "PATH")]
-    writable: Vec<PathBuf>,
-
-    /// A command to run the rank under.
-    #[arg(last = true)]
-    wrapper: Vec<OsString>,
-}
-
-pub fn replay(options: ReplayOptions, toolkit: Toolkit) -> u8 {
-    let ReplayOptions { job_dir, rank, program, writable, wrapper } = options;
-    exit_code(replay::run(&job_dir, &replay::Options { rank, wrapper, program, writable, toolkit }))
-}
-
-#[derive(Args)]
-#[command(disable_help_flag = true)]
-pub struct StartOptions {
-    plan: i32,
-    /// A debugger adds the program and its arguments.
-    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-    ignored: Vec<OsString>,
-}
-
-pub fn start_replayed_rank(options: StartOptions) -> u8 {
-    say(format!("cannot start the rank: {}", replay::start(options.plan)));
-    126
-}
-
-#[derive(Args)]
-pub struct StatusOptions {
-    /// A job's id, its launcher's pid or its job directory. Without one, the jobs are listed.
-    job: Option<String>,
-
-    /// Print the table once, even on a terminal.
-    #[arg(long)]
-    once: bool,
-
-    /// For scripts.
-    #[arg(long)]
-    json: bool,
-}
-
-pub fn status(StatusOptions { job, once, json }: StatusOptions) -> u8 {
-    let is_live = !once && !json && io::stdout().is_terminal();
-    exit_code(write_to(io::stdout().lock(), |out| {
-        match job {
-            None => status::list(format(json), out),
-            Some(job) if is_live => status::watch(&job, out),
-            Some(job) => status::show(&job, format(json), out),
-        }
-        .map(|()| 0)
-    }))
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use undying_launcher::{Error, RunningJob, say};
+use undying_launcher::{Error, RunningJob};
 
-use crate::{USAGE, values};
+use crate::output::print;
+use crate::values;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  undying kill 2\n  undying kill --job 31337 daemon:0")]
@@ -22,9 +23,6 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<u8, Error> {
-    let Ok((blow, rank)) = values::blow(&options.who, options.pause).map_err(say) else {
-        return Ok(USAGE);
-    };
-    println!("{}", RunningJob::find(options.job.as_deref())?.strike(blow, rank)?);
-    Ok(0)
+    let (blow, rank) = values::blow(&options.who, options.pause).map_err(Error::Usage)?;
+    print(format!("{}\n", RunningJob::find(options.job.as_deref())?.strike(blow, rank)?))
 }

@@ -13,8 +13,11 @@ mod kill;
 mod manual;
 mod migrate;
 mod mpiexec;
+mod output;
 mod prefix;
+mod replay;
 mod run;
+mod status;
 mod strategies;
 mod tune;
 mod values;
@@ -27,6 +30,7 @@ use clap::{CommandFactory, Parser};
 use undying_launcher::{Bundle, Error, say};
 
 use crate::arguments::{Arguments, Command};
+use crate::output::print;
 
 static BUNDLE: Bundle = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
 
@@ -36,19 +40,19 @@ fn execute(command: Command) -> Result<u8, Error> {
     match command {
         Command::Run(options) => run::run(options),
         Command::Resume(options) => run::resume(options),
-        Command::Chaos(options) => Ok(chaos::run(options)),
+        Command::Chaos(options) => chaos::run(options),
         Command::Kill(options) => kill::run(options),
         Command::Migrate(options) => migrate::run(options),
         Command::Agent { settled } => undying_launcher::serve_host(&BUNDLE, settled),
-        Command::Status(options) => Ok(inspect::status(options)),
-        Command::Inspect(options) => Ok(inspect::inspect(options)),
-        Command::Replay(options) => Ok(inspect::replay(options, BUNDLE.install()?)),
-        Command::ReplayStart(options) => Ok(inspect::start_replayed_rank(options)),
-        Command::Completions { shell } => manual::print(&manual::completions(shell)),
-        Command::Man => manual::print(&manual::man_page()),
-        Command::Library => manual::print(
-            &[BUNDLE.install()?.library().as_os_str().as_encoded_bytes(), b"\n"].concat(),
-        ),
+        Command::Status(options) => Ok(status::run(options)),
+        Command::Inspect(options) => Ok(inspect::run(options)),
+        Command::Replay(options) => Ok(replay::run(options, BUNDLE.install()?)),
+        Command::ReplayStart(options) => Ok(replay::start_rank(options)),
+        Command::Completions { shell } => print(manual::completions(shell)),
+        Command::Man => print(manual::man_page()),
+        Command::Library => {
+            print([BUNDLE.install()?.library().as_os_str().as_encoded_bytes(), b"\n"].concat())
+        }
         Command::Relay => undying_launcher::native::relay()
             .map(|()| 0)
             .map_err(|source| Error::Io { action: "relay for the launcher".into(), source }),
@@ -70,6 +74,13 @@ fn execute(command: Command) -> Result<u8, Error> {
 }
 
 fn parse(mut words: Vec<OsString>) -> Result<Command, clap::Error> {
+    // The compilers' commands pass every other line on.
+    if let [_, command, flag] = &mut words[..]
+        && flag == "--help"
+        && ["cc", "c++", "fort"].iter().any(|name| command == name)
+    {
+        *flag = std::mem::replace(command, "help".into());
+    }
     let implied = words.first().and_then(|program| prefix::command_named(program));
     if let Some(command) = implied {
         words.splice(..1, ["undying".into(), command.into()]);

@@ -1,7 +1,5 @@
 //! The man page and the shells' completions, both made from the command line's own description.
 
-use std::io::{self, Write};
-
 use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
@@ -17,15 +15,16 @@ pub const EXIT_CODES: &str = "Exit codes:
   2      a mistake on the command line or in a host file
   75     the job ended well, but its output changed when it was restarted
   124    the job reached --timeout
-  126    the program cannot be run, or has another MPI's ABI
+  126    the program cannot be run, has another MPI's ABI, or has its MPI linked in
   127    there is no such program
   128+N  signal N stopped the job, or a rank keeps crashing with it
   Any other is the program's own, from exit or MPI_Abort.";
 
-const ENVIRONMENT: [(&str, &str); 5] = [
+const ENVIRONMENT: [(&str, &str); 6] = [
     ("NO_COLOR", "Turns colour off."),
     ("MPIEXEC_TIMEOUT", "The default of --timeout."),
     ("UNDYING_SNAPSHOTS", "Set to off, it turns snapshots off."),
+    ("UNDYING_TUNING", "The default of --tuning."),
     ("UNDYING_CC, UNDYING_CXX, UNDYING_FC", "The compilers behind cc, c++ and fort."),
     ("XDG_CACHE_HOME", "Where the MPI library is unpacked. The default is ~/.cache."),
 ];
@@ -94,16 +93,6 @@ pub fn completions(shell: Shell) -> Vec<u8> {
     script
 }
 
-/// A reader that has gone has seen enough.
-pub fn print(text: &[u8]) -> Result<u8, undying_launcher::Error> {
-    match io::stdout().write_all(text) {
-        Err(source) if source.kind() != io::ErrorKind::BrokenPipe => {
-            Err(undying_launcher::Error::Io { action: "write to standard output".into(), source })
-        }
-        _ => Ok(0),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -111,7 +100,7 @@ mod tests {
     #[test]
     fn every_command_has_examples_that_parse() {
         let all = Arguments::command();
-        for command in visible(&all).chain([&all]) {
+        for command in visible(&all).flat_map(|it| visible(it).chain([it])).chain([&all]) {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             let examples: Vec<_> =
                 help.lines().filter(|line| line.starts_with("  undying ")).collect();

@@ -37,7 +37,7 @@ pub fn install(directory: &Path, bundle: &Bundle) -> Result<u8, Error> {
 fn populate(directory: &Path, bundle: &Bundle) -> io::Result<()> {
     fs::create_dir_all(directory)?;
     if directory.read_dir()?.next().is_some() {
-        return Err(io::Error::other("it is not empty"));
+        return Err(io::Error::other("it is not empty; name a new directory"));
     }
     let root = directory.canonicalize()?;
     let toolkit = bundle.unpack_into(&root)?;

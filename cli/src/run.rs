@@ -10,6 +10,7 @@ use undying_hosts::{HostChoice, Layout, Reach};
 use undying_launcher::{Error, JobSpec, MAX_RANKS, OnDivergence, Program, Toolkit, say};
 
 use crate::arguments::{SharedOptions, TransportOption};
+use crate::output::print;
 use crate::{BUNDLE, values};
 
 type Variable = (OsString, OsString);
@@ -179,7 +180,7 @@ pub fn run(options: RunOptions) -> Result<u8, Error> {
     if options.dry_run {
         let lines =
             (0..counts.iter().sum()).map(|rank| format!("{rank} {}\n", layout.host_name(rank)));
-        return crate::manual::print(lines.collect::<String>().as_bytes());
+        return print(lines.collect::<String>());
     }
     let limit = time_limit(&options.shared)?;
     let (is_native, ranks_per_process) = (options.native, options.ranks_per_proc);

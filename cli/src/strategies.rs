@@ -1,12 +1,13 @@
 //! `undying strategies`, and the options that choose among them.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
 use undying_collectives::{Choice, Op};
 use undying_launcher::Error;
 use undying_launcher::strategies::Wishes;
+
+use crate::output::print;
 
 #[derive(Args)]
 #[group(id = "strategies")]
@@ -54,10 +55,5 @@ pub fn list(options: &ListOptions) -> Result<u8, Error> {
             .map(|it| format!("{:35} {}\n", format!("{}={}", it.op, it.name), it.summary))
             .collect()
     };
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(source) if source.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::Io { action: "write to standard output".into(), source })
-        }
-        _ => Ok(0),
-    }
+    print(text)
 }

@@ -133,7 +133,9 @@ impl FromStr for Table {
     type Err = TableError;
 
     fn from_str(text: &str) -> Result<Table, TableError> {
-        let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
+        let text = text.replace("\r\n", "\n");
+        let lines =
+            text.split(['\n', '\r']).map(|line| line.split('#').next().unwrap_or_default().trim());
         let mut lines = (1..).zip(lines).filter(|(_, line)| !line.is_empty());
         match lines.next().and_then(|(_, line)| line.strip_prefix(HEADING)?.trim().parse().ok()) {
             Some(VERSION) => {}
@@ -175,6 +177,16 @@ mod tests {
     #[test]
     fn the_built_in_table_reads_back_as_it_is_written() {
         assert_eq!(Table::built_in().to_string().parse(), Ok(Table::built_in()));
+    }
+
+    #[test]
+    fn any_line_ending_will_do() {
+        for ending in ["\r\n", "\r"] {
+            assert_eq!(
+                Table::built_in().to_string().replace('\n', ending).parse(),
+                Ok(Table::built_in())
+            );
+        }
     }
 
     #[test]

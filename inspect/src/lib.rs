@@ -23,7 +23,9 @@ pub use views::{Filter, View, check, show};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0:?} is not a job directory: {1}")]
+    #[error(
+        "{0:?} is not a job directory: {1}; a job leaves one if it fails, or runs with --record"
+    )]
     NotAJob(PathBuf, String),
     #[error("the job in {0:?} left no record; one that succeeds does so only with --record")]
     NoRecord(PathBuf),

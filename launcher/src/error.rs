@@ -9,10 +9,16 @@ pub(crate) const BROKEN_PIPE: u8 = 128 + 13;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot run {0:?}: no such program{hint}", hint = if .0.exists() { format!("; did you mean ./{}?", .0.display()) } else { String::new() })]
+    #[error("cannot run {0:?}: no such program{hint}", hint = if .0.exists() { format!("; did you mean ./{}?", .0.display()) } else { "; check its path, and PATH".into() })]
     NoSuchProgram(PathBuf),
-    #[error("cannot run {0:?}: it is not an executable file")]
+    #[error(
+        "cannot run {0:?}: it is not an executable file; compile it, put its interpreter first, or `chmod +x` it"
+    )]
     NotExecutable(PathBuf),
+    #[error(
+        "{0:?} has MPICH linked in statically; link it with `undying cc`, or run it with --native"
+    )]
+    StaticMpi(PathBuf),
     #[error(
         "{program:?} is linked to {library}, the ABI of {vendor}; Undying has MPICH's, so rebuild it with `undying cc` or with MPICH"
     )]
@@ -31,7 +37,7 @@ pub enum Error {
     NoVictim(String),
     #[error(transparent)]
     NoJob(#[from] undying_tether::registry::FindError),
-    #[error("another job is using {0:?}")]
+    #[error("another job is using {0:?}; `undying status` lists your jobs")]
     JobDirBusy(PathBuf),
     #[error(
         "{0:?} holds a job's checkpoints; continue it with `undying resume`, or name another --job-dir"
@@ -59,7 +65,7 @@ impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
             Error::NoSuchProgram(_) => 127,
-            Error::NotExecutable(_) | Error::ForeignAbi { .. } => 126,
+            Error::NotExecutable(_) | Error::StaticMpi(_) | Error::ForeignAbi { .. } => 126,
             Error::NoSuchRank { .. } | Error::NoLinks | Error::Hosts(_) | Error::Usage(_) => 2,
             _ => 1,
         }

@@ -122,6 +122,10 @@ impl JobDir {
     pub fn open(path: &Path) -> Result<JobDir, Error> {
         let path = fs::canonicalize(path).during(format!("open the job directory {path:?}"))?;
         let (lock, store) = (lock(&path)?, Store(path.clone()));
+        if !store.manifest().exists() {
+            let advice = "name the job's --job-dir, or its folder in .undying";
+            return Err(Error::Resume(format!("{:?} is missing; {advice}", store.manifest())));
+        }
         let manifest = store.read_manifest().map_err(|error| Error::Resume(error.to_string()))?;
         if path.join(NATIVE_FILE).exists() {
             return Err(Error::Resume("a --native job has no checkpoints; run it again".into()));

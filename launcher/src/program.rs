@@ -60,10 +60,25 @@ fn needed_libraries(path: &Path) -> Option<Vec<String>> {
     offsets.into_iter().map(|offset| names.get(offset).ok().map(str::to_owned)).collect()
 }
 
+/// MPICH names its functions in its error messages, so this also works on a stripped program.
+fn has_mpich_inside(path: &Path) -> Option<bool> {
+    // Were the name in one piece, this binary would hold it too, and it is the demos' program.
+    let name = ["MPII", "Init_thread"].map(std::hint::black_box).join("_");
+    let mut file = ElfStream::<AnyEndian, _>::open_stream(File::open(path).ok()?).ok()?;
+    let constants = *file.section_header_by_name(".rodata").ok()??;
+    Some(memchr::memmem::find(file.section_data(&constants).ok()?.0, name.as_bytes()).is_some())
+}
+
 /// Returns where the program is.
 pub fn check(program: &Program) -> Result<PathBuf, Error> {
     let program = locate(program)?;
-    for library in needed_libraries(&program).unwrap_or_default() {
+    let libraries = needed_libraries(&program).unwrap_or_default();
+    let needs_mpi = libraries.iter().any(|library| library.starts_with("libmpi"));
+    if !needs_mpi && has_mpich_inside(&program) == Some(true) {
+        // Every process would take itself for rank 0 of 1.
+        return Err(Error::StaticMpi(program));
+    }
+    for library in libraries {
         if let Some(vendor) = undying_protocol::control::foreign_abi(&library) {
             return Err(Error::ForeignAbi { program, library, vendor });
         }

@@ -38,7 +38,7 @@ impl Gates {
         self.lease_ns.fetch_max(until.as_nanos() as u64, SeqCst);
     }
 
-    pub fn holds_lease(&self) -> bool {
+    fn holds_lease(&self) -> bool {
         let until = self.lease_ns.load(SeqCst);
         until == 0 || lease_clock() < Duration::from_nanos(until)
     }

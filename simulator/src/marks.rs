@@ -19,7 +19,7 @@ pub struct Marks {
 }
 
 impl Machine {
-    pub fn marks_of(&self, rank: Rank, stream: StreamId) -> Marks {
+    fn marks_of(&self, rank: Rank, stream: StreamId) -> Marks {
         self.marks.borrow().get(&(rank, stream)).copied().unwrap_or_default()
     }
 

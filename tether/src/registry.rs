@@ -68,7 +68,9 @@ pub enum FindError {
         "no job of yours was started in this directory; name one by its id or its launcher's pid"
     )]
     NoneHere,
-    #[error("no running job of yours has the id, launcher pid or job directory {0:?}")]
+    #[error(
+        "no running job of yours has the id, launcher pid or job directory {0:?}; `undying status` lists them"
+    )]
     NoSuchJob(String),
     #[error("there are several such jobs; name one of {}", .0.join(", "))]
     Several(Vec<String>),

@@ -34,3 +34,17 @@ fn no_color_is_obeyed() {
     assert!(help.clone().env("NO_COLOR", "").succeed().stdout.contains('\x1b'));
     assert!(!help.env("NO_COLOR", "1").succeed().stdout.contains('\x1b'));
 }
+
+#[test]
+fn a_compilers_command_has_help_of_its_own() {
+    assert!(printed(&["cc", "--help"]).contains("undying cc -O2"));
+}
+
+#[test]
+fn a_reader_that_has_gone_is_no_error() {
+    for command in ["demo", "man", "strategies"] {
+        let run = Run::bare("sh").args(["-c", r#""$0" "$1" | true"#]).arg(undying()).arg(command);
+        let outcome = run.succeed();
+        assert!(!outcome.stderr.contains("pipe"), "{outcome}");
+    }
+}

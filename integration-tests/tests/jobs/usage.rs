@@ -37,3 +37,13 @@ fn a_program_linked_to_another_mpis_abi() {
     let built = Run::bare("sh").args(["-c", script]).arg(source("foreign_abi.c")).succeed();
     assert_refused(Run::new(4, built.path("foreign")), &["foreign", "Open MPI"]);
 }
+
+#[test]
+fn a_program_that_has_its_mpi_linked_in() {
+    let script = r#"cc -s -o static "$0" $(pkg-config --cflags mpich) -l:libmpich.a -lm \
+        $(ldd "$(cc -print-file-name=libmpich.so)" | awk '/=>/ { print $3 }')"#;
+    let built = Run::bare("sh").args(["-c", script]).arg(source("identity.c")).succeed();
+    let run = Run::new(3, built.path("static"));
+    assert_refused(run.clone(), &["statically", "--native"]);
+    assert!(run.option("--native").succeed().stdout.contains("rank 2 of 3, sum 3"));
+}

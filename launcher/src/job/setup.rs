@@ -3,9 +3,8 @@
 use std::io;
 use std::path::Path;
 use std::sync::mpsc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use undying_checkpoint::store::Manifest;
 use undying_protocol::Rank;
 use undying_protocol::control::{OnDivergence, Settings};
 use undying_tether::registry::{self, Listing};
@@ -20,21 +19,6 @@ use crate::{Error, JobSpec, faults, program, spec};
 
 /// Past this many events that the launcher has not dealt with, the agents wait.
 const BACKLOG: usize = 64;
-
-fn manifest(spec: &JobSpec) -> io::Result<Manifest> {
-    Ok(Manifest {
-        ranks: spec.ranks,
-        program: spec.programs[0].executable.clone(),
-        arguments: spec.programs[0].arguments.clone(),
-        directory: std::env::current_dir()?.into(),
-        preloaded: spec.toolkit.is_some(),
-        named: spec.job_dir.is_some(),
-        transport: spec.transport,
-        on_divergence: spec.on_divergence,
-        started_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
-        finished: false,
-    })
-}
 
 fn host_of_rank(spec: &JobSpec) -> Vec<u32> {
     let mut hosts = spec.layout.host_of_rank.clone();
@@ -123,7 +107,7 @@ impl Job {
         let job_dir = match old {
             Some(job_dir) => job_dir,
             None => {
-                let manifest = manifest(&spec).during("find the working directory")?;
+                let manifest = job_dir::manifest(&spec).during("find the working directory")?;
                 JobDir::create(spec.job_dir.as_deref(), &scratch, manifest, &spec.programs)?
             }
         };

@@ -62,7 +62,7 @@ fn check(program: &crate::Program) -> Result<(), Error> {
         Err(Error::ForeignAbi { program, vendor: "Open MPI", .. }) => Err(Error::Usage(format!(
             "{program:?} uses Open MPI, which needs PMIx; --native starts libraries that speak PMI, such as MPICH"
         ))),
-        Err(Error::ForeignAbi { .. }) => Ok(()),
+        Err(Error::ForeignAbi { .. } | Error::StaticMpi(_)) => Ok(()),
         other => other.map(drop),
     }
 }

@@ -12,7 +12,7 @@ pub struct Status {
 }
 
 impl Status {
-    pub const NO_PROCESS: i32 = -1;
+    const NO_PROCESS: i32 = -1;
     pub const ANY_SOURCE: i32 = -2;
     pub const ANY_TAG: i32 = -1;
 

@@ -241,7 +241,7 @@ impl World {
         true
     }
 
-    pub fn end_silence(&mut self) {
+    fn end_silence(&mut self) {
         if let Some(host) = self.silent.take() {
             self.machine.map.hosts.borrow_mut()[host].is_cut_off = false;
             self.ring_all(Actor::Daemon);

@@ -136,7 +136,9 @@ fn a_recording_keeps_what_the_log_trims() {
     let traffic = &json_of(inspect(&job_dir, &[]))["traffic"];
     assert_eq!(
         (&traffic["point_to_point"]["messages"], &traffic["trimmed_messages"]),
-        (&json!(1600), &json!(0))
+        (&json!(1600), &json!(0)),
+        "{outcome}\n{}",
+        inspect(&job_dir, &["verify"]).finish()
     );
     let events = json_of(inspect(&job_dir, &["events"]));
     for kind in ["snapshot", "trim"] {
