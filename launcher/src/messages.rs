@@ -49,6 +49,8 @@ pub enum Down {
         addresses: Vec<IpAddr>,
         daemons: Vec<Listener>,
     },
+    /// Ranks have come or gone. This many now run on the host's processors as another host's.
+    Strangers(u64),
     /// Standard input from `offset` on. None is its end.
     Input {
         offset: u64,
@@ -185,8 +187,13 @@ pub struct Cut {
 /// From an agent.
 #[derive(Serialize, Deserialize)]
 pub enum Up {
-    /// The first message from another host, with its addresses, best first.
-    Ready(Vec<IpAddr>),
+    /// The first message from another host.
+    Ready {
+        /// Best first.
+        addresses: Vec<IpAddr>,
+        /// The same for hosts that run on the same processors.
+        machine: String,
+    },
     Daemons(Vec<Listener>),
     Say(String),
     /// To be said once per job.

@@ -20,6 +20,8 @@ pub struct Gates {
     pub routes: AtomicU64,
     /// Grows when a rank has come to this host, or left it.
     pub census: AtomicU64,
+    /// Ranks of other hosts that run on the same processors, as in containers on one machine.
+    pub strangers: AtomicU64,
 }
 
 /// It goes on while the machine is suspended, as the launcher's clock does.

@@ -84,6 +84,12 @@ impl Host {
         self.ranks().filter(|&rank| self.is_here(rank))
     }
 
+    /// Whether more ranks want the host's cores than it has.
+    pub fn is_crowded(&self) -> bool {
+        let ranks = self.ranks_here().count() as u64 + self.gates().strangers.load(SeqCst);
+        ranks > self.settings.cores.into()
+    }
+
     /// The rank's place among those that are here. Ranks that arrived later come last.
     pub fn local_index(&self, rank: Rank) -> usize {
         let place = |rank| (self.cohort(rank), rank);

@@ -87,6 +87,14 @@ impl Agent {
         self.fencing = Some(Fencing { routes, ranks, channels, salvage });
     }
 
+    /// Has each rank look again at where its peers are.
+    pub(super) fn announce_census(&self) {
+        for signals in self.members.keys().map(|&rank| self.host.signals(rank)) {
+            signals.reroute_wanted.store(true, SeqCst);
+            signals.messages.ring();
+        }
+    }
+
     pub(super) fn finish_fencing_if_ready(&mut self) {
         let (members, is_running) = (&self.members, self.state == State::Running);
         let is_ready = |fencing: &mut Fencing| {
@@ -101,10 +109,7 @@ impl Agent {
         for rank in ranks.into_iter().filter(|&rank| self.host.holds_log_of(rank)) {
             self.host.orders(rank).whereabouts.set_elsewhere();
             self.departed.push(rank);
-            for signals in self.members.keys().map(|&rank| self.host.signals(rank)) {
-                signals.reroute_wanted.store(true, SeqCst);
-                signals.messages.ring();
-            }
+            self.announce_census();
         }
         for channel in &channels {
             self.host.set_live(channel.moving, channel.staying, channel.resend_from);

@@ -274,6 +274,10 @@ impl Agent {
         match order {
             Down::Arrive(arrival) => self.admit(*arrival)?,
             Down::Daemons { addresses, daemons } => self.learn_of_daemons(&addresses, &daemons),
+            Down::Strangers(count) => {
+                self.host.gates().strangers.store(count, SeqCst);
+                self.announce_census()
+            }
             Down::Input { offset, bytes } => self.take_input(offset, bytes)?,
             Down::Kept => self.shipment_is_kept(),
             Down::Answer { rank, incarnation, marks } => {

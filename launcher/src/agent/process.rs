@@ -123,7 +123,9 @@ pub fn serve_host(bundle: &Bundle, is_settled: bool) -> Result<u8, Error> {
         "reach the launcher at port {} of {:?} (see --iface and --port-range)",
         launcher.port, launcher.addresses
     ))?;
-    wire.send(&Up::Ready(rank_addresses(addresses, &socket)));
+    let boot = undying_os::machine::read("/proc/sys/kernel/random/boot_id");
+    let machine = format!("{boot} {:?}", undying_os::processors::allowed());
+    wire.send(&Up::Ready { addresses: rank_addresses(addresses, &socket), machine });
     let start = || {
         let address = socket.peer_addr()?.ip();
         wire.attach(socket)?;

@@ -56,6 +56,7 @@ pub(super) struct Host {
     /// It waits for the ranks of a lost host.
     pub is_spare: bool,
     pub addresses: Vec<IpAddr>,
+    pub machine: String,
     pub reply: Option<Reply>,
     pub pressure: Option<Pressure>,
 }
@@ -83,6 +84,7 @@ impl Host {
             state,
             is_spare: false,
             addresses: Vec::new(),
+            machine: String::new(),
             reply: None,
             pressure: None,
         }
@@ -239,7 +241,8 @@ impl Hosts {
         self.live().for_each(|index| self[index].tell(order.clone()));
     }
 
-    pub fn is_ready(&mut self, index: usize, mut addresses: Vec<IpAddr>) {
+    pub fn is_ready(&mut self, index: usize, mut addresses: Vec<IpAddr>, machine: String) {
+        self[index].machine = machine;
         // An agent on the launcher's host is best reached as the other agents have reached that.
         if let Some(recruiter) = &self.recruiter {
             let used = recruiter.switchboard.addresses_in_use();

@@ -215,7 +215,7 @@ impl Job {
 
     fn hear_from(&mut self, host: usize, message: Up) {
         match message {
-            Up::Ready(addresses) => self.hosts.is_ready(host, addresses),
+            Up::Ready { addresses, machine } => self.hosts.is_ready(host, addresses, machine),
             Up::Daemons(daemons) => self.spread_listeners(host, daemons),
             Up::Say(text) => say(text),
             Up::Notice(text) => self.notice(text),

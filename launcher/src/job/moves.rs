@@ -1,5 +1,7 @@
 //! Starting ranks on another host from the last committed line, while the others run on.
 
+use std::collections::{BTreeSet, HashMap};
+
 use undying_protocol::Rank;
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::RecoveryPoint;
@@ -33,6 +35,18 @@ impl Job {
         for host in self.hosts.live().filter(|_| self.hosts.are_several()) {
             let holds = self.ranks_on(host).map(|rank| (rank, self.hold_of(rank)));
             self.hosts[host].tell(Down::Hold(holds.collect()));
+        }
+    }
+
+    /// Ranks spin only while each has a core, so every host must know who else wants its cores.
+    pub(super) fn count_strangers(&self) {
+        let mut totals: HashMap<&str, u64> = HashMap::new();
+        self.members
+            .iter()
+            .for_each(|it| *totals.entry(&self.hosts[it.host].machine).or_default() += 1);
+        for host in self.hosts.live().filter(|_| self.hosts.are_several()) {
+            let total = totals.get(&*self.hosts[host].machine).unwrap_or(&0);
+            self.hosts[host].tell(Down::Strangers(total - self.ranks_on(host).count() as u64));
         }
     }
 
@@ -146,7 +160,7 @@ impl Job {
 
         let cause = Cause::Moved { kept, salvage: self.hosts.live().map(salvage).collect() };
         moves.iter().for_each(|&(rank, host)| self.member(rank).host = host);
-        let targets: std::collections::BTreeSet<_> = moves.iter().map(|&(_, host)| host).collect();
+        let targets: BTreeSet<_> = moves.iter().map(|&(_, host)| host).collect();
         let arrive = |host: usize| {
             self.hosts[host].is_spare = false;
             let theirs: Vec<_> = moves.iter().copied().filter(|&(_, it)| it == host).collect();
@@ -154,6 +168,7 @@ impl Job {
         };
         let arrivals = targets.into_iter().map(arrive).collect();
         let outcome = self.require(arrivals);
+        self.count_strangers();
         self.sweep_store(false);
         outcome
     }

@@ -155,5 +155,6 @@ impl Job {
             self.hosts[host].pressure = None;
             self.hosts[host].tell(arrival);
         }
+        self.count_strangers();
     }
 }

@@ -166,8 +166,7 @@ impl Session {
     /// Begins the rank's life on this host, in `MPI_Init` or after loading an image.
     pub(super) fn settle_in(&mut self, tether: &'static Tether) {
         let settings = tether.settings();
-        let here = tether.host.ranks_here().count() as u32;
-        self.life.crowded = here > settings.cores;
+        self.life.crowded = tether.host.is_crowded();
         self.begin_incarnation(tether);
         if !settings.solo {
             self.start_snapshots(tether);

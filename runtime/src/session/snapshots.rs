@@ -93,6 +93,7 @@ impl Session {
         self.endpoint.medium.signals.reroute_wanted.store(false, SeqCst);
         self.endpoint.reroute();
         let tether = self.endpoint.medium.tether.expect("only a rank of a job has neighbours");
+        self.life.crowded = tether.host.is_crowded();
         tether.host.wake_daemon(tether.rank);
         true
     }
