@@ -4,6 +4,7 @@
 
 mod bench;
 mod channels;
+mod host_soak;
 mod inspect;
 mod recovery;
 mod soak;
@@ -24,6 +25,8 @@ enum Task {
     Channels(channels::Options),
     /// Rain real kills on a rotation of jobs, and check every result.
     Soak(soak::Options),
+    /// Lose hosts and move ranks on the ssh lab, and check every result.
+    HostSoak(host_soak::Options),
     /// Measure what snapshots and trimming cost, and how fast a rank comes back.
     Recovery(recovery::Options),
     /// Record a large job, and time `undying inspect` on it.
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Task::Channels(options) => channels::main(&options),
         Task::Strategies(options) => strategies::main(&options),
         Task::Soak(options) => soak::main(&options),
+        Task::HostSoak(options) => host_soak::main(&options),
         Task::Inspect(options) => inspect::main(&options),
         Task::Recovery(options) => recovery::main(&options),
     };
