@@ -112,8 +112,8 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "trust-a-frames-size",
         file: "protocol/src/link/frame.rs",
-        right: "checked != size_field(size) || ",
-        wrong: "",
+        right: "if is_whole && fits",
+        wrong: "if fits",
     },
     Bug {
         name: "leave-early-messages-out-of-a-line",
