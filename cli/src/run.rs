@@ -160,7 +160,7 @@ fn point_out_no_kill(hosts: &HostChoice) {
     let has_several = hosts.allocation.as_ref().is_some_and(|it| it.node_count() > 1);
     if has_several && hosts.reach != Some(Reach::Here) && !undying_hosts::sees_no_kill() {
         say(
-            "no --no-kill was found on salloc or in an #SBATCH line; without it Slurm ends the job when a node fails",
+            "no --no-kill was found on salloc or in an #SBATCH line; unless sbatch was given it, Slurm ends the job when a node fails",
         );
     }
 }

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use rustix::fs::OFlags;
-use signal_hook::consts::{SIGCHLD, SIGUSR1, SIGUSR2};
+use signal_hook::consts::{SIGCHLD, SIGTERM, SIGUSR1, SIGUSR2};
 use undying_log::{FROM_RANK, Host, Relief, Role, Spiller};
 use undying_os::process;
 use undying_protocol::Rank;
@@ -76,8 +76,10 @@ impl Daemon {
         let lifeline = open(host.descriptors.lifeline)?;
         let (children, handler) = UnixStream::pair()?;
         children.set_nonblocking(true)?;
-        // Slurm sends the user's two to every process of a step. They are meant for the rank.
-        for signal in [SIGCHLD, SIGUSR1, SIGUSR2] {
+        // Slurm sends the user's two to every process of a step, and they are meant for the rank.
+        // It does the same with `SIGTERM`, after which a last line of images needs the daemons.
+        let for_the_job = host.settings.images.then_some(SIGTERM);
+        for signal in [SIGCHLD, SIGUSR1, SIGUSR2].into_iter().chain(for_the_job) {
             signal_hook::low_level::pipe::register(signal, handler.try_clone()?)?;
         }
         for (token, descriptor) in [

@@ -98,7 +98,9 @@ impl Reach {
 
     /// Whether a line of the command's standard error is of no use to the user.
     pub fn is_chatter(self, line: &str) -> bool {
-        line.trim().is_empty() || self == Reach::Slurm && line.contains("support for cpu binding")
+        let of_slurm = ["support for cpu binding", "error: *** STEP "];
+        line.trim().is_empty()
+            || self == Reach::Slurm && of_slurm.iter().any(|it| line.contains(it))
     }
 
     /// One line on why the command that was to run `program` on `host` ended before it answered.

@@ -158,7 +158,7 @@ fn sigterm_to_every_process_commits_a_last_line() {
         for part in &parts {
             part.assert_exit(128 + 15);
             part.assert_says(&["undying resume"]);
-            assert!(part.restarted_ranks().is_empty(), "{part}");
+            assert!(!part.stderr.contains("restarting"), "{part}");
         }
         // The ranks stand still after their last images, so no line comes twice.
         for rank in 0..RANKS {
