@@ -1,4 +1,4 @@
-"""Sums over 40 steps, with checkpoints of an array and of a list that grows. It waits at $STOP_AT."""
+"""Sums over 40 steps, with checkpoints of an array, a list and two inputs. It waits at $STOP_AT."""
 
 import array
 import os
@@ -12,6 +12,8 @@ world = MPI.COMM_WORLD
 parts = {"reversed": world.Split(key=-world.rank)}
 stop_at = int(os.environ.get("STOP_AT", "-1"))
 field = undying.protect("field", array.array("q", [world.rank] * 1000))
+text, binary = open(__file__), open(__file__, "rb")  # noqa: SIM115
+text.readline(), binary.read(3)
 sums = undying.restore([])
 if undying.restored():
     print(f"rank {world.rank} restored at step {len(sums)}", file=sys.stderr)
@@ -20,7 +22,7 @@ with open(f"steps.{world.rank}", "a") as log:
         if step == stop_at:
             print(f"rank {world.rank} waits", file=sys.stderr, flush=True)
             time.sleep(600)
-        field[step] += step
+        field[step] += step + sum(text.readline().encode()) + sum(binary.read(7))
         sums.append(world.allreduce(parts["reversed"].scan(sum(field))))
         log.write(f"{sums[-1]}\n")
         if step % 10 == 9:

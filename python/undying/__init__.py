@@ -15,7 +15,7 @@ import ctypes
 import pickle
 from typing import Any, TypeVar
 
-from . import _library, _reductions
+from . import _files, _library, _reductions
 from ._library import BusyError, Error
 
 __all__ = ["BusyError", "Error", "checkpoint", "protect", "restore", "restored"]
@@ -55,8 +55,10 @@ def restore(default: _T | None = None) -> _T | Any:
     global _restored
     _protect_state()
     _reductions.protect()
-    _library.flush_files()
+    _files.before_restore()
     _restored = _library.call("undying_restore") == 1
+    if _restored:
+        _files.after_checkpoint()
     return pickle.loads(_library.take(_state_address, _state_size)) if _restored else default
 
 
@@ -71,8 +73,9 @@ def checkpoint(state: object = None) -> None:
     _state_address.value = ctypes.cast(ctypes.c_char_p(pickled), ctypes.c_void_p).value
     _state_size.value = len(pickled)
     try:
-        _library.flush_files()
+        _files.before_checkpoint()
         _library.call("undying_checkpoint")
+        _files.after_checkpoint()
     finally:
         _state_address.value, _state_size.value = None, 0
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import gc
-import io
 import os
 from typing import Any
 
@@ -14,7 +12,7 @@ class Error(RuntimeError):
 
 
 class BusyError(Error):
-    """A request is active, or a handle that was made after `restore` has not been freed."""
+    """A request is active, a handle made after `restore` is not freed, or a file is iterated."""
 
 
 _FAILURES = {
@@ -81,14 +79,3 @@ def take(address: ctypes.c_void_p, size: ctypes.c_size_t) -> bytes:
     ctypes.CDLL(None).free(address)
     address.value, size.value = None, 0
     return data
-
-
-def flush_files() -> None:
-    """What is still in a buffer would be lost by a restore, or written twice."""
-    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    files: list[Any] = [found for found in gc.get_objects() if issubclass(type(found), kinds)]
-    for file in files:
-        try:
-            file.flush()
-        except ValueError:
-            continue  # It is closed.
