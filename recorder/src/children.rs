@@ -213,6 +213,10 @@ impl Recorder {
             }
             None => {
                 let (result, ended) = wait_for_child(call, wait);
+                if ended.is_some() && across::may_move() {
+                    // A replay on another host would leave the child out.
+                    files::flush_childrens_changes();
+                }
                 let waited = (result, ended.map(|child| self.describe_reaping(child)));
                 self.journal.record(ask, &waited, outputs(result));
                 if waited.1.is_some() && across::may_move() {

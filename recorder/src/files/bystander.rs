@@ -4,12 +4,13 @@
 //! a replay may start a child a second time.
 
 use std::ffi::CStr;
-use std::os::fd::RawFd;
+use std::os::fd::{AsFd, RawFd};
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::OFlags;
 use undying_log::Seat;
-use undying_undo::{ChildChange, Facts, FileId};
+use undying_undo::{ChildChange, Facts, FileId, is_remote};
 
 use super::change::id_of;
 use super::{as_path, borrow, keep, map, offset_of};
@@ -47,6 +48,19 @@ pub fn before_spawned_open(name: &CStr, flags: i32) {
         let name = unsafe { &*std::ptr::from_ref(name) };
         let path = PathArgument { directory: libc::AT_FDCWD, name, index: 0, follow: true };
         Open { path, flags }.keep();
+    }
+}
+
+/// Makes what the rank's children wrote survive this host, on the file systems that hosts must share.
+pub fn flush_childrens_changes() {
+    let shared = [Path::new("."), job::tether().settings().job_dir.as_path()];
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let open = |path| rustix::fs::open(path, flags, rustix::fs::Mode::empty()).ok();
+    for folder in shared.into_iter().filter_map(open).filter(|folder| is_remote(folder.as_fd())) {
+        let changes = [ChildChange::Overwrite, ChildChange::Cumulative];
+        if changes.into_iter().any(keep::has_child_made) && rustix::fs::syncfs(folder).is_err() {
+            job::forbid_replay("a write that the file system could not store");
+        }
     }
 }
 

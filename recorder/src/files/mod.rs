@@ -31,7 +31,7 @@ use std::path::Path;
 
 use rustix::fs::SeekFrom;
 
-pub use bystander::{before_spawned_open, watch_bystander};
+pub use bystander::{before_spawned_open, flush_childrens_changes, watch_bystander};
 pub use image::{Descriptor, make_room};
 pub use keep::{forget_child_changes, has_child_made};
 pub use keep::{has_changed_any, has_lost_sight, lose_sight, note_child, publish_written, spoil};
