@@ -13,6 +13,7 @@ pub mod policy;
 mod sequences;
 mod signals;
 pub mod store;
+mod unsharing;
 mod x86_64;
 
 pub use fitness::{Footprint, Unfit, check_threads_are_gone};
@@ -21,3 +22,4 @@ pub use imports::program_imports;
 pub use park::park;
 pub use sequences::Sequences;
 pub use signals::PendingSignals;
+pub use unsharing::Unsharing;

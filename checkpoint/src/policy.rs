@@ -9,13 +9,13 @@ const LONGEST_SMALL_INTERVAL: Duration = Duration::from_millis(1600);
 const SMALL_RANK_BYTES: u64 = 128 << 20;
 /// Otherwise ranks run this many times as long as their snapshots take.
 const TIME_PER_COST: u32 = 100;
-/// Not even a full log makes a rank spend more than one part in this many on snapshots.
+/// A log that is small for its rank does not make it spend more than one part in this many on snapshots.
 const GAP_PER_COST: u32 = 3;
 /// A fork costs about as much as copying this many bytes a second of it through the log, times ten.
 const LAP_BYTES_PER_SECOND: f64 = 50e9;
 const SHORTEST_LAP: u64 = 64 << 20;
-/// On a busy host a pause is mostly a wait for a core, so the lap is also held to what a rank of
-/// this size could justify.
+/// On a busy host a pause is mostly a wait for a core, so unless its traffic is heavy, the lap is
+/// held to what a rank of this size could justify.
 const LAP_PER_PRIVATE_BYTE: u64 = 32;
 const LONGEST_SMALL_LAP: u64 = 192 << 20;
 /// Copy-on-write, and freeing the old copy.
@@ -29,6 +29,8 @@ pub struct Cost {
     pub private_bytes: u64,
     /// What the rank wrote between the last two, or all its memory until that is known.
     pub rewritten_bytes: u64,
+    /// How many bytes a second it has lately sent or received.
+    pub traffic: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +49,7 @@ pub fn has_outgrown(priced_bytes: u64, private_bytes: u64) -> bool {
 
 /// While a rank that has outgrown its schedule is watched, to see how much of its memory it uses.
 pub fn schedule_of_trial(private_bytes: u64, log_memory: u64) -> Schedule {
-    let cost = Cost { pause: Duration::ZERO, private_bytes, rewritten_bytes: private_bytes };
+    let cost = Cost { private_bytes, rewritten_bytes: private_bytes, ..Cost::default() };
     Schedule { interval: SHORTEST_INTERVAL, gap: Duration::ZERO, ..schedule(cost, log_memory) }
 }
 
@@ -62,11 +64,15 @@ pub fn schedule(cost: Cost, log_memory: u64) -> Schedule {
     };
     let lap = (total.as_secs_f64() * LAP_BYTES_PER_SECOND) as u64;
     let lap = lap.min(cost.private_bytes.saturating_mul(LAP_PER_PRIVATE_BYTE));
+    let lap = lap.max((cost.traffic * (total * TIME_PER_COST).as_secs_f64()) as u64);
     let lap = if cost.private_bytes <= SMALL_RANK_BYTES { lap.min(LONGEST_SMALL_LAP) } else { lap };
+    let lap_bytes = lap.max(SHORTEST_LAP).min(log_memory / 2);
+    // While a snapshot is put off, the log grows into fresh pages, which are as dear as copied ones.
+    let is_worth_a_lap = total.as_secs_f64() <= lap_bytes as f64 * SECONDS_PER_REWRITTEN_BYTE;
     Schedule {
         interval,
-        lap_bytes: lap.max(SHORTEST_LAP).min(log_memory / 2),
-        gap: total * GAP_PER_COST,
+        lap_bytes,
+        gap: if is_worth_a_lap { Duration::ZERO } else { total * GAP_PER_COST },
     }
 }
 
@@ -75,7 +81,8 @@ mod tests {
     use super::*;
 
     fn rewriting(bytes: u64) -> Cost {
-        Cost { pause: Duration::from_micros(400), private_bytes: bytes, rewritten_bytes: bytes }
+        let pause = Duration::from_micros(400);
+        Cost { pause, private_bytes: bytes, rewritten_bytes: bytes, traffic: 0.0 }
     }
 
     #[test]
@@ -93,6 +100,18 @@ mod tests {
     fn a_busy_host_does_not_lengthen_a_tiny_ranks_lap() {
         let preempted = Cost { pause: Duration::from_millis(80), ..rewriting(1 << 20) };
         assert_eq!(schedule(preempted, 1 << 30).lap_bytes, SHORTEST_LAP);
+    }
+
+    #[test]
+    fn a_snapshot_is_put_off_only_if_it_costs_more_than_the_log_that_it_frees() {
+        let gap = |log_memory| schedule(rewriting(100 << 20), log_memory).gap.as_millis();
+        assert_eq!([1 << 30, 8 << 20].map(gap), [0, 315]);
+    }
+
+    #[test]
+    fn heavy_traffic_lengthens_a_tiny_ranks_lap() {
+        let lap = |traffic| schedule(Cost { traffic, ..rewriting(100 << 10) }, 1 << 30).lap_bytes;
+        assert_eq!([1e8, 1e10].map(lap), [SHORTEST_LAP, LONGEST_SMALL_LAP]);
     }
 
     #[test]

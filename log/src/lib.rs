@@ -33,7 +33,7 @@ mod throttle;
 mod volume;
 mod writer;
 
-pub use bell::{Armed, Bell};
+pub use bell::{Armed, Bell, Grace};
 pub use board::{Board, DaemonBoard, Descriptors, Orders, Seat, Signals, Start};
 pub use courier::{Courier, Delivered};
 pub use epochs::Cutter;

@@ -20,6 +20,8 @@ use crate::{Host, Role, SEGMENT_BYTES, VolumeId, publication};
 const PAUSES_FOR_SPILL: u32 = 100;
 /// A volume may always have this many segments that it could spill, whatever the budget.
 const WORKING_SLOTS: usize = 4;
+/// How many slots may get their pages before they are needed.
+const MOST_PREPARED: usize = 64;
 /// For a writer that takes no snapshots itself.
 const ASSUMED_LAP: u64 = 128 << 20;
 
@@ -48,6 +50,10 @@ struct State {
     searched: Option<u64>,
     /// Slots that hold the last segment of a stream.
     heads: usize,
+    /// The volume has grown since a slot was last reused, and so may well grow again.
+    is_growing: bool,
+    /// The slots before this have their pages, though the last few may not be in the directory yet.
+    prepared: usize,
     throttles: BTreeMap<Rank, Throttle>,
 }
 
@@ -70,6 +76,11 @@ impl Pool {
     pub fn want_snapshot_after(&self, bytes: u64) {
         self.lap.store(bytes, Relaxed);
         self.snapshot_at.store(self.taken.load(Relaxed).saturating_add(bytes), Relaxed);
+    }
+
+    /// How much this process has logged here.
+    pub fn taken_bytes(&self) -> u64 {
+        self.taken.load(Relaxed)
     }
 
     /// Empties the volume. Its writers must be made anew, and nobody may be reading it.
@@ -174,6 +185,7 @@ impl Pool {
         let mut pauses = 0;
         loop {
             if let Some(slot) = self.reusable(&mut state) {
+                state.is_growing = false;
                 return slot;
             }
             let used = self.volume().directory().len();
@@ -181,7 +193,7 @@ impl Pool {
             let over_budget = self.host.resident_bytes(self.rank) >= self.host.settings.log_memory
                 && used >= state.heads + WORKING_SLOTS;
             if !(full || over_budget && segment.number() > 0) {
-                return self.grow(segment);
+                return self.grow(&mut state, segment);
             }
             self.host.signals(self.rank).spill_wanted.fetch_or(self.id.bit(), SeqCst);
             // A daemon would wait for itself, and the agent loads a log before any daemon runs.
@@ -190,7 +202,7 @@ impl Pool {
                 self.host.wake_daemon(self.rank);
             }
             if !full && (!can_wait || pauses >= PAUSES_FOR_SPILL) {
-                return self.grow(segment);
+                return self.grow(&mut state, segment);
             }
             if pauses >= 1000 * PAUSES_FOR_SPILL {
                 (self.host.on_loss)("its unread messages fill the machine's memory and --log-disk");
@@ -200,15 +212,33 @@ impl Pool {
         }
     }
 
-    fn grow(&self, segment: Segment) -> usize {
+    fn grow(&self, state: &mut State, segment: Segment) -> usize {
         let volume = self.volume();
         let slot = volume.directory().len().min(self.host.layout.slots - 1);
         volume.slots_used().fetch_max(slot as u64 + 1, Release);
         // Most streams never fill their first segment. For the others, one call beats 64 faults.
-        if segment.number() > 0 {
+        state.is_growing = segment.number() > 0;
+        if state.is_growing && slot >= state.prepared {
             self.populate(slot);
         }
         slot
+    }
+
+    /// Gets pages for one slot that a growing volume will soon take. False if there is none.
+    pub fn prepare(&self) -> bool {
+        let (mut state, used) = (self.state(), self.volume().directory().len());
+        let slot = state.prepared.max(used);
+        let ahead = slot + 1 - used;
+        let is_wanted = state.is_growing
+            && ahead <= MOST_PREPARED.min(used / 4)
+            && slot < self.host.layout.slots
+            && self.host.resident_bytes(self.rank) + (ahead * SEGMENT_BYTES) as u64
+                <= self.host.settings.log_memory;
+        if is_wanted {
+            self.populate(slot);
+            state.prepared = slot + 1;
+        }
+        is_wanted
     }
 
     fn populate(&self, slot: usize) {
@@ -234,8 +264,11 @@ impl Pool {
     /// Otherwise one burst, or one late snapshot, would set the log's size for good.
     fn give_back_surplus(&self, state: &mut State) {
         let lap = self.lap.load(Relaxed) as usize / SEGMENT_BYTES;
-        let volume = self.volume();
-        for slot in state.free.split_off(state.free.len().min(lap + lap / 4 + WORKING_SLOTS)) {
+        let (volume, usual) = (self.volume(), lap + lap / 4 + WORKING_SLOTS);
+        // Snapshots that are late once tend to be late again, so one more lap goes only by degrees.
+        let surplus = state.free.len().saturating_sub(usual);
+        let kept = state.free.len() - surplus + (surplus * 7 / 8).min(lap);
+        for slot in state.free.split_off(kept) {
             let entry = &volume.directory()[slot];
             if self.id != VolumeId::Inbox {
                 entry.store(0, Relaxed);

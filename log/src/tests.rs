@@ -187,7 +187,7 @@ fn the_memory_of_a_burst_is_given_back_and_its_slots_are_used_again() {
     assert!(pages(&log) >= 99);
     log.release_before(400);
     log.append(4, BODY);
-    assert!(pages(&log) <= 12, "{} segments are still in memory", pages(&log));
+    assert!(pages(&log) <= 16, "{} segments are still in memory", pages(&log));
     log.append(300, BODY);
     assert_eq!(log.segments_in_memory(), 100);
     log.check_from(400);
@@ -352,4 +352,16 @@ fn a_shared_segment_is_spilled_whole() {
     twin.scribble();
     assert_eq!(Segment::new(STREAM, 0).find(twin.0.pool().volume().directory(), 0), None);
     log.check_from(0);
+}
+
+#[test]
+fn a_sleep_has_no_limit_only_after_a_look_that_follows_the_grace() {
+    let (bell, mut grace) = (crate::Bell::default(), crate::Grace::default());
+    let mut limit_at = |millis| {
+        let limit = grace.limit(&bell.arm(), std::time::Duration::from_millis(millis));
+        limit.map(|limit| limit.as_millis())
+    };
+    assert_eq!([0, 4, 11, 11].map(&mut limit_at), [Some(10), Some(6), Some(0), None]);
+    bell.ring_hastily();
+    assert_eq!(limit_at(50), Some(10));
 }

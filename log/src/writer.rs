@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use undying_os::x86_64::{LINE_BYTES, prefetch_for_writing};
 use undying_protocol::Position;
 use undying_protocol::stream::{MAX_BODY, PADDING, StreamId, StreamWriter, WORD_BYTES, Word};
 
@@ -14,6 +15,9 @@ use crate::{Pool, Role, SEGMENT_BYTES, publication};
 
 /// Ends a segment: the next record starts the next one. No record spans two.
 pub(crate) const NEXT_SEGMENT: Word = Word::inline(0x7f, 0);
+
+/// How much is fetched between two looks for a message.
+const WARM_BYTES: usize = 8 * LINE_BYTES;
 
 const _: () = assert!(MAX_BODY + 2 * WORD_BYTES <= SEGMENT_BYTES);
 
@@ -26,6 +30,8 @@ pub struct Writer {
     next: *mut u8,
     /// Bytes from the tail to the end of its segment; 0 if that is not open.
     room: usize,
+    /// Up to here the stream's future memory has been fetched.
+    warm: Position,
     /// The host's generation, and its value at the last append.
     generation: *const AtomicU64,
     seen: u64,
@@ -52,6 +58,7 @@ impl Writer {
             tail: Position::START,
             next: null_mut(),
             room: 0,
+            warm: Position::START,
         }
     }
 
@@ -103,6 +110,22 @@ impl Writer {
     fn cut(&mut self, generation: u64) {
         self.seen = generation;
         self.pool.volume().mark_cut(self.stream, generation, self.tail);
+    }
+
+    /// Fetches a little more of the memory that the next `bytes` will be written to. The log is larger
+    /// than any cache, so an append would otherwise wait for each line. False if there is no more.
+    #[inline]
+    pub fn warm(&mut self, bytes: usize) -> bool {
+        // The reader is polling the line at the tail, and would take it back.
+        let from = self.warm.max(self.tail.plus(LINE_BYTES));
+        let distance = (from.0 - self.tail.0) as usize;
+        let is_wanted = distance < self.room.min(bytes + WARM_BYTES);
+        if is_wanted {
+            let lines = (distance..distance + WARM_BYTES).step_by(LINE_BYTES);
+            lines.for_each(|at| prefetch_for_writing(self.next.wrapping_add(at)));
+            self.warm = from.plus(WARM_BYTES);
+        }
+        is_wanted
     }
 
     /// Moves the tail forward to `position`, over records that nobody will read.
@@ -182,9 +205,13 @@ impl StreamWriter for Writer {
         // the word at the tail until that is stored, last.
         unsafe {
             let body = std::slice::from_raw_parts_mut(self.next.add(WORD_BYTES), word.body_size());
-            publication::publish(self.word_at(0), self.word_at(size as isize), word.0, || {
-                fill(body)
-            });
+            publication::publish(
+                self.word_at(0),
+                self.word_at(size as isize),
+                word.0,
+                #[inline(always)]
+                || fill(body),
+            );
         }
         self.advance(size);
         self.note_written();

@@ -1,5 +1,6 @@
 //! Every interleaving, and every reordering that loom knows, of the real publish and wake code.
 
+#[expect(dead_code, reason = "a hasty ring relies on time, which loom does not model")]
 #[path = "../src/bell.rs"]
 mod bell;
 #[path = "../src/publication.rs"]

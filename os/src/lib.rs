@@ -10,3 +10,4 @@ pub mod machine;
 pub mod process;
 pub mod processors;
 pub mod tcp;
+pub mod x86_64;

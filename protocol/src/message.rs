@@ -135,12 +135,16 @@ impl Header {
         payload: &(impl Payload + ?Sized),
     ) -> usize {
         if self.size <= FLIT_BYTES {
-            writer.append(self.word(WHOLE, IDENTITY_BYTES + self.size), |body| {
-                self.write_identity(body);
-                if self.size > 0 {
-                    payload.read(0, &mut body[IDENTITY_BYTES..]);
-                }
-            });
+            writer.append(
+                self.word(WHOLE, IDENTITY_BYTES + self.size),
+                #[inline(always)]
+                |body| {
+                    self.write_identity(body);
+                    if self.size > 0 {
+                        payload.read(0, &mut body[IDENTITY_BYTES..]);
+                    }
+                },
+            );
             return self.size;
         }
         writer.append(self.word(HEADER, IDENTITY_BYTES + 8), |body| {

@@ -80,8 +80,8 @@ fn check(steps: Vec<Step>) {
                 let first = receives.iter().position(|(_, pattern)| fits(pattern, &envelope));
                 let receive = first.map(|index| receives.remove(index));
                 assert_eq!(posted.find(&envelope), receive.map(|(key, _)| key));
-                if let Some((key, pattern)) = receive {
-                    posted.remove(key, pattern);
+                if let Some((key, _)) = receive {
+                    posted.remove(key);
                 } else {
                     pending.insert(logged(envelope, Position(time)));
                     messages.push((Position(time), envelope));
@@ -110,8 +110,8 @@ fn check(steps: Vec<Step>) {
                 }
             }
             Step::Cancel(index) => {
-                if let Some((key, pattern)) = take_any(&mut receives, index) {
-                    posted.remove(key, pattern);
+                if let Some((key, _)) = take_any(&mut receives, index) {
+                    posted.remove(key);
                 }
             }
         }
@@ -135,7 +135,7 @@ proptest! {
     })]
 
     #[test]
-    fn the_queues_match_as_a_search_from_the_front_does(steps in vec(step(), 0..150)) {
+    fn the_queues_match_as_a_search_from_the_front_does(steps in vec(step(), 0..400)) {
         check(steps);
     }
 }

@@ -3,9 +3,9 @@
 use undying_protocol::endpoint::{Completion, Ticket};
 use undying_protocol::label::{Label, Labelled};
 use undying_protocol::matching::PendingId;
-use undying_protocol::{Class, Context, Envelope, Pattern, Tag};
+use undying_protocol::{Buffer, Class, Context, Envelope, Pattern, Tag};
 
-use crate::session::{Destination, Endpoint, Guard};
+use crate::session::{Contiguous, Destination, Endpoint, Guard};
 use crate::{Communicator, Data, Element, Group, Outcome, Result, Status, ensure};
 
 /// Where a send goes.
@@ -52,13 +52,25 @@ impl Route {
 
     #[inline(always)]
     pub fn send_bytes(self, guard: &mut Guard, bytes: &[u8], element: Option<Element>) {
-        guard.endpoint.send(self.0, &Labelled(bytes, Label::new(element, None)));
+        let payload = Contiguous::new(bytes, Label::new(element, None), &guard.endpoint);
+        guard.endpoint.send(self.0, &payload);
     }
 
     /// Receives the next message that comes back along this route, and returns its size.
     #[inline(always)]
     pub fn receive_into(self, guard: &mut Guard, destination: Destination) -> usize {
         guard.receive(Pattern::exactly(&self.0), destination).size
+    }
+
+    /// Posts a receive for that message instead. `peers` are those of the route's communicator.
+    #[inline(always)]
+    pub(crate) fn post(self, guard: &mut Guard, peers: Group, destination: Destination) -> Receipt {
+        let capacity = destination.capacity();
+        Receipt {
+            ticket: guard.endpoint.post(Pattern::exactly(&self.0), destination),
+            peers,
+            capacity,
+        }
     }
 
     /// Returns when the receiver has matched the message.
@@ -134,7 +146,7 @@ impl Message {
 
 impl Receipt {
     /// The receive must be done.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self, endpoint: &mut Endpoint) -> Outcome {
         outcome(endpoint.take(self.ticket), &self.peers, self.capacity)
     }
@@ -180,7 +192,8 @@ fn send(endpoint: &mut Endpoint, envelope: Envelope, data: &Data) {
         Some(start) => {
             // SAFETY: a `Data` describes readable memory.
             let bytes = unsafe { std::slice::from_raw_parts(start, data.bytes()) };
-            endpoint.send(envelope, &Labelled(bytes, label));
+            let payload = Contiguous::new(bytes, label, endpoint);
+            endpoint.send(envelope, &payload);
         }
         None => endpoint.send(envelope, &Labelled(data, label)),
     }

@@ -162,6 +162,16 @@ static double measure(const struct operation *operation, double seconds) {
     return batch(operation, count) / count / operation->messages;
 }
 
+/* Whether one more strided message brings the doubles that it should, and no others. */
+static void check_strided(void) {
+    double *out = (double *)sent, *in = (double *)received;
+    for (long i = 0; i < 2 * doubles; i++) out[i] = i, in[i] = -1;
+    strided(0);
+    for (long i = 0; rank == 1 && i < 2 * doubles; i++) {
+        if (in[i] != (i % 2 ? -1 : i)) fail("a strided message came wrong");
+    }
+}
+
 /* Bytes of 0x3f make ordinary doubles. */
 static char *buffer(size_t size) { return memset(malloc(size + 1), 0x3f, size); }
 
@@ -183,6 +193,7 @@ int main(int argc, char **argv) {
         MPI_Type_commit(&every_other);
 
         double time = measure(operation, atof(words[2]));
+        if (operation->step == strided) check_strided();
         if (rank == 0) printf("%s %d %.6e\n", operation->name, bytes, time);
         fflush(stdout);
         MPI_Type_free(&every_other);

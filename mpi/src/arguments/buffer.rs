@@ -57,7 +57,7 @@ pub fn describe(
 }
 
 impl Buffer {
-    #[inline]
+    #[inline(always)]
     pub fn data(self, call: &Call) -> Result<Data> {
         describe(
             self.address,

@@ -120,14 +120,20 @@ fn plain_route(call: &Call, peer: i32, tag: i32, comm: Handle) -> Option<Route> 
 
 #[inline(always)]
 pub fn send(call: &mut Call, buf: Buffer, dest: i32, tag: i32, comm: Handle, form: Form) -> Result {
-    if let Form::Blocking = form
+    if !matches!(form, Form::Persistent(_))
         && let Some((size, element)) = buf.plain(call)
         && let Some(route) = plain_route(call, dest, tag, comm)
     {
         // SAFETY: the entry point vouched for the buffer.
         let bytes = unsafe { std::slice::from_raw_parts(buf.address.raw, size) };
         route.send_bytes(&mut call.guard, bytes, element);
-        return Ok(());
+        return match form {
+            Form::Nonblocking(out) => request::give(
+                out,
+                RequestId::finished(&mut call.guard, Owner(comm.raw), Status::EMPTY),
+            ),
+            _ => Ok(()),
+        };
     }
     submit(call, sending(call, buf, dest, (tag, "tag"), comm, false)?, comm, form)
 }
@@ -179,7 +185,7 @@ pub fn recv(
     receive_now(call, receiving(call, buf, source, (tag, "tag"), comm)?, status)
 }
 
-#[inline]
+#[inline(always)]
 pub fn irecv(
     call: &mut Call,
     buf: Buffer,
@@ -188,6 +194,17 @@ pub fn irecv(
     comm: Handle,
     out: Pointer<i32>,
 ) -> Result {
+    if let Some((capacity, _)) = buf.plain(call)
+        && let Some(route) = plain_route(call, source, tag, comm)
+    {
+        let (owner, peers) = (Owner(comm.raw), call.communicator(comm)?.peers().clone());
+        // SAFETY: the entry point vouched for the buffer, and the standard makes the program keep it.
+        let destination = unsafe { Destination::contiguous(buf.address.raw, capacity) };
+        return request::give(
+            out,
+            RequestId::receive(&mut call.guard, owner, route, peers, destination),
+        );
+    }
     submit(call, receiving(call, buf, source, (tag, "tag"), comm)?, comm, Form::Nonblocking(out))
 }
 
@@ -227,6 +244,12 @@ pub fn sendrecv(
     comm: Handle,
     status: Pointer<RawStatus>,
 ) -> Result {
+    let is_plain =
+        |buf: Buffer, peer, tag| buf.plain(call).and(plain_route(call, peer, tag, comm)).is_some();
+    if is_plain(sendbuf, dest, sendtag) && is_plain(recvbuf, source, recvtag) {
+        send(call, sendbuf, dest, sendtag, comm, Form::Blocking)?;
+        return recv(call, recvbuf, source, recvtag, comm, status);
+    }
     let receive = send_half(call, (sendbuf, dest, sendtag), (recvbuf, source, recvtag), comm)?;
     receive_now(call, receive, status)
 }

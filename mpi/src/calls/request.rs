@@ -27,7 +27,7 @@ pub(super) fn give_finished(call: &mut Call, out: Pointer<i32>) -> Result {
 }
 
 /// From here on the request's communicator answers for the call.
-#[inline]
+#[inline(always)]
 pub(super) fn find(call: &mut Call, handle: Handle) -> Result<RequestId> {
     let id = Kind::REQUEST.decode(handle.raw).map(RequestId).filter(|id| id.exists(&call.guard));
     let id = id.ok_or_else(|| Kind::REQUEST.invalid(handle))?;
@@ -35,7 +35,7 @@ pub(super) fn find(call: &mut Call, handle: Handle) -> Result<RequestId> {
     Ok(id)
 }
 
-#[inline]
+#[inline(always)]
 fn find_active(call: &mut Call, handle: Handle) -> Result<Option<RequestId>> {
     if handle.raw == MPI_REQUEST_NULL {
         return Ok(None);
@@ -44,7 +44,7 @@ fn find_active(call: &mut Call, handle: Handle) -> Result<Option<RequestId>> {
 }
 
 /// Completes one request, waiting if need be, and stores its status.
-#[inline]
+#[inline(always)]
 fn complete(
     call: &mut Call,
     request: Pointer<i32>,
@@ -96,7 +96,7 @@ enum Picked {
     Ready(Vec<u32>),
 }
 
-#[inline]
+#[inline(always)]
 fn pick(call: &mut Call, requests: Slice<i32>, quorum: Quorum, mode: Mode) -> Result<Picked> {
     let mut any_active = false;
     for place in 0..requests.len() {

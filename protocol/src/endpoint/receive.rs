@@ -9,7 +9,7 @@ use crate::matching::PendingId;
 use crate::message::{Flits, Header, Logged};
 use crate::notes::{LISTED, Wait};
 use crate::stream::StreamReader;
-use crate::{Buffer, Class, Pattern, Position, Posting, Rank, Tag};
+use crate::{Buffer, Class, Pattern, Position, Posting, Rank, Sequence, Tag};
 
 /// How far a reader gets before it publishes its position again.
 const PUBLISH_EVERY: usize = 64 << 10;
@@ -106,7 +106,21 @@ fn copy_published(flits: &mut Flits, reader: &mut impl StreamReader, buffer: &mu
     while flits.advance(reader, &mut store).is_some() {}
 }
 
+#[inline(always)]
+fn copy_whole(at: Position, size: usize, reader: &mut impl StreamReader, buffer: &mut impl Buffer) {
+    let size = size.min(buffer.capacity());
+    if size > 0 {
+        reader.view(
+            at,
+            size,
+            #[inline(always)]
+            |bytes| buffer.write(0, bytes),
+        );
+    }
+}
+
 impl<M: Medium, B: Buffer> Endpoint<M, B> {
+    #[inline(always)]
     pub fn post(&mut self, pattern: Pattern, buffer: B) -> Ticket {
         let posting = self.take_posting(&pattern);
         let fate = self.fate(&pattern, posting);
@@ -127,14 +141,19 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             None => pattern,
         };
         if let Some(id) = self.pending.find(&pattern) {
-            self.pending.claim(id);
-            let message = self.pending.remove(id);
-            self.bind(key, &pattern, posting, message);
+            self.bind_pending(key, pattern, posting, id);
         } else {
             self.receives[key].state = State::Posted(pattern, posting);
             self.posted.insert(key, pattern, posting);
         }
         Ticket(key)
+    }
+
+    #[inline(never)]
+    fn bind_pending(&mut self, key: usize, pattern: Pattern, posting: Posting, id: PendingId) {
+        self.pending.claim(id);
+        let message = self.pending.remove(id);
+        self.bind(key, &pattern, posting, message);
     }
 
     /// When a nonblocking collective posts depends on timing, so it only borrows the next number.
@@ -153,10 +172,17 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     /// Receives a small message that is next in its stream, without touching any queue.
     #[inline(always)]
     pub fn receive_directly(&mut self, pattern: &Pattern, buffer: &mut B) -> Direct {
-        let Some(source) = pattern.source else { return Direct::MustPost };
-        if self.posted.awaits(source) || self.pending.find(pattern).is_some() {
+        let is_contested = match pattern.source {
+            Some(source) => self.posted.awaits(source),
+            // An earlier life may have bound the wildcard.
+            None => !self.posted.is_empty() || self.matches.has_unclaimed(),
+        };
+        if is_contested || self.pending.find(pattern).is_some() {
             return Direct::MustPost;
         }
+        let Some(source) = pattern.source.or_else(|| self.next_with_news()) else {
+            return Direct::NotYet;
+        };
         let inbound = &mut self.inbound[source.index()];
         let Some(message) = Logged::find(&mut inbound.reader, source, &mut inbound.cursor) else {
             return Direct::NotYet;
@@ -165,15 +191,25 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         else {
             return Direct::MustPost;
         };
-        let size = message.header.size.min(buffer.capacity());
-        if size > 0 {
-            inbound.reader.view(payload, size, |bytes| buffer.write(0, bytes));
-        }
+        copy_whole(payload, message.header.size, &mut inbound.reader, buffer);
         let posting = self.take_posting(pattern);
         // An earlier life may have posted it.
         self.fate(pattern, posting);
+        if pattern.source.is_none() {
+            self.matches.store(posting, Fate::Matched(source));
+        }
         self.acknowledge(&message.header);
         Direct::Done(self.complete(&message.header, message.first.end()))
+    }
+
+    /// The next source, in turn, whose stream has a message that has not been looked at.
+    #[inline(never)]
+    fn next_with_news(&mut self) -> Option<Rank> {
+        (0..self.inbound.len()).find_map(|_| {
+            let source = self.next_favoured();
+            let inbound = &mut self.inbound[source.index()];
+            Logged::find(&mut inbound.reader, source, &mut inbound.cursor).map(|_| source)
+        })
     }
 
     /// Whether there is anything from `source` that a receive with `pattern` would have to look at.
@@ -189,6 +225,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     }
 
     /// The result of a receive, which stays until it is taken.
+    #[inline]
     pub fn completion(&self, ticket: Ticket) -> Option<Completion> {
         match self.receives[ticket.0].state {
             State::Done(completion) => Some(completion),
@@ -197,11 +234,13 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     }
 
     /// Ends a receive that is done, and gives back its buffer.
+    #[inline(always)]
     pub fn take_with_buffer(&mut self, ticket: Ticket) -> (Completion, B) {
         let completion = self.completion(ticket).expect("only a finished receive is taken");
         (completion, self.receives.remove(ticket.0).buffer)
     }
 
+    #[inline(always)]
     pub fn take(&mut self, ticket: Ticket) -> Completion {
         self.take_with_buffer(ticket).0
     }
@@ -226,12 +265,12 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             while matches!(self.receives[ticket.0].state, State::Posted(..)) && self.progress() {}
             // After the loss of a host, the message that it matched may not have come again yet.
             let Receive { state, record, .. } = &mut self.receives[ticket.0];
-            if let State::Posted(pattern, posting) = *state
+            if let State::Posted(_, posting) = *state
                 && *record != Recorded::AsMatched
             {
                 *record = Recorded::Never;
                 self.matches.store(posting, Fate::Cancelled);
-                self.posted.remove(ticket.0, pattern);
+                self.posted.remove(ticket.0);
                 self.receives[ticket.0].state = State::Doomed;
             }
             self.outcomes.store(&[]);
@@ -313,7 +352,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     }
 
     /// Matches or queues the next message from `source`. False if there is none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_in(&mut self, source: Rank) -> bool {
         let inbound = &mut self.inbound[source.index()];
         let Some(message) = Logged::find(&mut inbound.reader, source, &mut inbound.cursor) else {
@@ -325,7 +364,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
                 let State::Posted(pattern, posting) = self.receives[key].state else {
                     unreachable!("only posted receives are in the queues");
                 };
-                self.posted.remove(key, pattern);
+                self.posted.remove(key);
                 self.bind(key, &pattern, posting, message);
             }
             None => drop(self.pending.insert(message)),
@@ -341,6 +380,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         }
     }
 
+    #[inline(always)]
     fn bind(&mut self, key: usize, pattern: &Pattern, posting: Posting, message: Logged) {
         if pattern.source.is_none() {
             self.matches.store(posting, Fate::Matched(message.header.envelope.peer));
@@ -349,7 +389,21 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         self.start_transfer(key, message);
     }
 
+    #[inline(always)]
     fn start_transfer(&mut self, key: usize, message: Logged) {
+        let Receive { buffer, state, abandoned, .. } = &mut self.receives[key];
+        let Some(payload) = message.payload().filter(|_| !*abandoned) else {
+            return self.start_arrival(key, message);
+        };
+        let reader = &mut self.inbound[message.header.envelope.peer.index()].reader;
+        copy_whole(payload, message.header.size, reader, buffer);
+        *state = State::Done(Completion::of(&message.header));
+        self.acknowledge(&message.header);
+        self.complete(&message.header, message.first.end());
+    }
+
+    #[inline(never)]
+    fn start_arrival(&mut self, key: usize, message: Logged) {
         self.receives[key].state = State::Arriving(message, message.flits());
         self.acknowledge(&message.header);
         if !self.advance_transfer(key).1 {
@@ -360,11 +414,16 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     #[inline]
     fn acknowledge(&mut self, header: &Header) {
         if header.synchronous {
-            if self.medium.may_lose_host() && !self.medium.is_before_jump() {
-                self.record_matches_from(header.envelope.peer);
-            }
-            self.send(receipt(header.envelope.peer, header.sequence), [].as_slice());
+            self.send_receipt(header.envelope.peer, header.sequence);
         }
+    }
+
+    #[inline(never)]
+    fn send_receipt(&mut self, peer: Rank, sequence: Sequence) {
+        if self.medium.may_lose_host() && !self.medium.is_before_jump() {
+            self.record_matches_from(peer);
+        }
+        self.send(receipt(peer, sequence), [].as_slice());
     }
 
     /// A receipt shows its sender that these receives have matched. A life on another host gets their
@@ -491,8 +550,8 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             })
             .collect();
         waiting.sort_unstable_by_key(|&(posting, ..)| posting);
-        for &(_, key, pattern) in &waiting {
-            self.posted.remove(key, pattern);
+        for &(_, key, _) in &waiting {
+            self.posted.remove(key);
         }
         for (posting, key, pattern) in waiting {
             let pattern = match self.fate(&pattern, posting) {

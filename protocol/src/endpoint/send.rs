@@ -62,6 +62,12 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         self.post(Pattern::exactly(&receipt(envelope.peer, sequence)), B::default())
     }
 
+    /// The writer of the messages to `peer`, for a medium that gets it ready between them.
+    #[inline]
+    pub fn writer_to(&mut self, peer: Rank) -> &mut M::Writer {
+        &mut self.outbound[peer.index()].writer
+    }
+
     /// Forgets the lanes of a nonblocking collective that has sent its last message.
     pub fn close_lanes(&mut self, context: Context, tag: Tag) {
         self.background.remove(&(context, tag));

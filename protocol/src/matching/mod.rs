@@ -1,6 +1,7 @@
 //! MPI's matching rules: the messages that nobody has asked for yet, and the receives that wait.
 //!
-//! Both are indexed by pattern, so no search passes over an entry that could not match.
+//! What is sought is usually among the first few. Otherwise the entries are indexed by pattern, once
+//! each, so no search passes over more than those few.
 
 mod chains;
 mod pending;
@@ -44,6 +45,7 @@ impl Pattern {
     }
 
     /// Which of the four combinations of wildcards this is.
+    #[inline]
     fn shape(&self) -> usize {
         2 * usize::from(self.source.is_none()) + usize::from(self.tag.is_none())
     }
@@ -59,3 +61,5 @@ impl Pattern {
 }
 
 const SHAPES: usize = 4;
+/// How many entries a search looks at before it indexes them.
+const GLANCE: usize = 8;

@@ -2,66 +2,105 @@
 
 use slab::Slab;
 
-use super::chains::Chains;
-use super::{Pattern, SHAPES};
+use super::chains::{Chains, Links, Pair};
+use super::{GLANCE, Pattern, SHAPES};
 use crate::message::Logged;
 use crate::{Position, Rank};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PendingId(usize);
 
+#[derive(Clone)]
+struct Entry {
+    message: Logged,
+    is_indexed: [bool; SHAPES],
+}
+
 #[derive(Clone, Default)]
 pub struct PendingMessages {
-    messages: Slab<Logged>,
-    /// Each unclaimed message is in one queue per shape of pattern, in order of arrival.
+    entries: Slab<Entry>,
+    /// In order of arrival.
+    unclaimed: Pair,
+    arrivals: Links,
+    /// For each shape of pattern, an index of the unclaimed messages before `unindexed`.
     by_pattern: [Chains<Pattern>; SHAPES],
-    /// Claimed messages stay here too: their bytes are still needed.
-    by_source: Chains<Rank>,
+    unindexed: [Option<usize>; SHAPES],
+    /// Claimed messages stay here: their bytes are still needed.
+    by_source: Vec<Pair>,
+    source_links: Links,
 }
 
 impl PendingMessages {
     pub fn insert(&mut self, message: Logged) -> PendingId {
-        let key = self.messages.insert(message);
-        let envelope = message.header.envelope;
-        for (shape, queues) in self.by_pattern.iter_mut().enumerate() {
-            queues.push(Pattern::of_shape(&envelope, shape), key);
+        let key = self.entries.insert(Entry { message, is_indexed: [false; SHAPES] });
+        self.arrivals.push(&mut self.unclaimed, key);
+        self.unindexed.iter_mut().for_each(|first| _ = first.get_or_insert(key));
+        let source = message.header.envelope.peer.index();
+        if self.by_source.len() <= source {
+            self.by_source.resize(source + 1, Pair::default());
         }
-        self.by_source.push(envelope.peer, key);
+        self.source_links.push(&mut self.by_source[source], key);
         PendingId(key)
     }
 
     /// The earliest unclaimed message that `pattern` accepts.
     #[inline(always)]
-    pub fn find(&self, pattern: &Pattern) -> Option<PendingId> {
-        self.by_pattern[pattern.shape()].first(pattern).map(PendingId)
+    pub fn find(&mut self, pattern: &Pattern) -> Option<PendingId> {
+        self.unclaimed.first().and_then(|_| self.search(*pattern)).map(PendingId)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, pattern: Pattern) -> Option<usize> {
+        let shape = pattern.shape();
+        if let found @ Some(_) = self.by_pattern[shape].first(&pattern) {
+            return found;
+        }
+        let mut recent = self.arrivals.onward(self.unindexed[shape]);
+        let fits = |&key: &usize| pattern.accepts(&self.entries[key].message.header.envelope);
+        if let found @ Some(_) = recent.by_ref().take(GLANCE).find(fits) {
+            return found;
+        }
+        recent.next()?;
+        for key in self.arrivals.onward(self.unindexed[shape].take()) {
+            let Entry { message, is_indexed } = &mut self.entries[key];
+            is_indexed[shape] = true;
+            self.by_pattern[shape].push(Pattern::of_shape(&message.header.envelope, shape), key);
+        }
+        self.by_pattern[shape].first(&pattern)
     }
 
     pub fn get(&self, id: PendingId) -> &Logged {
-        &self.messages[id.0]
+        &self.entries[id.0].message
     }
 
     /// Hides a message from [`PendingMessages::find`].
-    pub fn claim(&mut self, id: PendingId) {
-        let envelope = self.messages[id.0].header.envelope;
-        for (shape, queues) in self.by_pattern.iter_mut().enumerate() {
-            queues.remove(Pattern::of_shape(&envelope, shape), id.0);
+    pub fn claim(&mut self, PendingId(key): PendingId) {
+        let Entry { message, is_indexed } = &self.entries[key];
+        for (shape, &is_indexed) in is_indexed.iter().enumerate() {
+            if is_indexed {
+                let pattern = Pattern::of_shape(&message.header.envelope, shape);
+                self.by_pattern[shape].remove(pattern, key);
+            } else if self.unindexed[shape] == Some(key) {
+                self.unindexed[shape] = self.arrivals.next(key);
+            }
         }
+        self.arrivals.remove(&mut self.unclaimed, key);
     }
 
     /// Forgets a claimed message.
     pub fn remove(&mut self, id: PendingId) -> Logged {
-        let message = self.messages.remove(id.0);
-        self.by_source.remove(message.header.envelope.peer, id.0);
+        let message = self.entries.remove(id.0).message;
+        self.source_links.remove(&mut self.by_source[message.header.envelope.peer.index()], id.0);
         message
     }
 
     /// Every message, claimed or not, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = &Logged> {
-        self.messages.iter().map(|(_, message)| message)
+        self.entries.iter().map(|(_, entry)| &entry.message)
     }
 
     /// Where the oldest message from `source` starts.
     pub fn oldest(&self, source: Rank) -> Option<Position> {
-        self.by_source.first(&source).map(|key| self.messages[key].first.start)
+        Some(self.entries[self.by_source.get(source.index())?.first()?].message.first.start)
     }
 }

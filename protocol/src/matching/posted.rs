@@ -1,14 +1,26 @@
 //! Receives that wait for a message, in the order in which they were posted.
 
-use super::chains::Chains;
-use super::{Pattern, SHAPES};
+use super::chains::{Chains, Links, Pair};
+use super::{GLANCE, Pattern, SHAPES};
 use crate::{Envelope, Posting, Rank};
+
+#[derive(Clone, Copy)]
+struct Entry {
+    pattern: Pattern,
+    posting: Posting,
+    is_indexed: bool,
+}
 
 /// Receives are named by small integers of the caller's choosing.
 #[derive(Clone)]
 pub struct PostedReceives {
+    entries: Vec<Entry>,
     by_pattern: [Chains<Pattern>; SHAPES],
-    postings: Vec<Posting>,
+    /// The receives that are not indexed. All were posted after those that are.
+    recent: Pair,
+    links: Links,
+    count: usize,
+    indexed: usize,
     /// How many receives name each source.
     by_source: Vec<u32>,
     /// The sources that some receive names, and perhaps a few that none names any more.
@@ -21,7 +33,11 @@ impl PostedReceives {
     pub fn new(ranks: u32) -> PostedReceives {
         PostedReceives {
             by_pattern: Default::default(),
-            postings: Vec::new(),
+            entries: Vec::new(),
+            recent: Pair::default(),
+            links: Links::default(),
+            count: 0,
+            indexed: 0,
             by_source: vec![0; ranks as usize],
             named: Vec::new(),
             is_named: vec![false; ranks as usize],
@@ -29,12 +45,15 @@ impl PostedReceives {
         }
     }
 
+    #[inline(always)]
     pub fn insert(&mut self, receive: usize, pattern: Pattern, posting: Posting) {
-        if self.postings.len() <= receive {
-            self.postings.resize(receive + 1, posting);
+        let entry = Entry { pattern, posting, is_indexed: false };
+        if self.entries.len() <= receive {
+            self.entries.resize(receive + 1, entry);
         }
-        self.postings[receive] = posting;
-        self.by_pattern[pattern.shape()].push(pattern, receive);
+        self.entries[receive] = entry;
+        self.links.push(&mut self.recent, receive);
+        self.count += 1;
         let Some(source) = pattern.source else {
             self.from_any += 1;
             return;
@@ -45,8 +64,16 @@ impl PostedReceives {
         }
     }
 
-    pub fn remove(&mut self, receive: usize, pattern: Pattern) {
-        self.by_pattern[pattern.shape()].remove(pattern, receive);
+    #[inline(always)]
+    pub fn remove(&mut self, receive: usize) {
+        let Entry { pattern, is_indexed, .. } = &self.entries[receive];
+        self.count -= 1;
+        if *is_indexed {
+            self.indexed -= 1;
+            self.by_pattern[pattern.shape()].remove(*pattern, receive);
+        } else {
+            self.links.remove(&mut self.recent, receive);
+        }
         match pattern.source {
             Some(source) => self.by_source[source.index()] -= 1,
             None => self.from_any -= 1,
@@ -54,10 +81,45 @@ impl PostedReceives {
     }
 
     /// The earliest receive that accepts `envelope`.
-    pub fn find(&self, envelope: &Envelope) -> Option<usize> {
+    #[inline(always)]
+    pub fn find(&mut self, envelope: &Envelope) -> Option<usize> {
+        if self.indexed > 0
+            && let found @ Some(_) = self.look_up(*envelope)
+        {
+            return found;
+        }
+        let mut next = self.recent.first();
+        for _ in 0..GLANCE {
+            let receive = next?;
+            if self.entries[receive].pattern.accepts(envelope) {
+                return next;
+            }
+            next = self.links.next(receive);
+        }
+        self.index_recent();
+        self.look_up(*envelope)
+    }
+
+    #[inline(never)]
+    fn index_recent(&mut self) {
+        for receive in self.links.onward(std::mem::take(&mut self.recent).first()) {
+            let Entry { pattern, is_indexed, .. } = &mut self.entries[receive];
+            *is_indexed = true;
+            self.by_pattern[pattern.shape()].push(*pattern, receive);
+        }
+        self.indexed = self.count;
+    }
+
+    #[inline(never)]
+    fn look_up(&self, envelope: Envelope) -> Option<usize> {
         (self.by_pattern.iter().enumerate())
-            .filter_map(|(shape, queues)| queues.first(&Pattern::of_shape(envelope, shape)))
-            .min_by_key(|&receive| self.postings[receive])
+            .filter_map(|(shape, queues)| queues.first(&Pattern::of_shape(&envelope, shape)))
+            .min_by_key(|&receive| self.entries[receive].posting)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
     }
 
     /// Whether any receive could accept a message from `source`.

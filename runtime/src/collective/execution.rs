@@ -13,7 +13,7 @@ use super::memory::{Areas, Memory, Workspace};
 use super::selection::Plan;
 use crate::operation::Merge;
 use crate::point::{nowhere, truncation};
-use crate::session::{Destination, Endpoint, Gathering, Guard, Session};
+use crate::session::{Contiguous, Destination, Endpoint, Gathering, Guard, Session};
 use crate::{Communicator, Error, Objects, Operation, Result};
 
 const KEPT_WORKSPACES: usize = 8;
@@ -200,7 +200,8 @@ impl Run {
             Memory::Run { start, .. } => {
                 // SAFETY: a collective's memory is readable.
                 let run = unsafe { std::slice::from_raw_parts(start, bytes) };
-                self.deliver(endpoint, peers, &Labelled(run, label));
+                let payload = Contiguous::new(run, label, endpoint);
+                self.deliver(endpoint, peers, &payload);
             }
             Memory::Scattered(window) => self.deliver(endpoint, peers, &Labelled(&window, label)),
         }

@@ -186,7 +186,7 @@ impl Areas {
     }
 
     /// Copies as a message would. A block of scratch may have padding, which is left behind.
-    #[inline]
+    #[inline(always)]
     pub fn copy(&self, from: &Span, into: &Span) -> Result {
         let (source, target) = (self.memory(from), self.memory(into));
         let (offered, room) = (source.bytes(), target.bytes());

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use undying_protocol::{Buffer, Payload};
 
 use super::Datatype;
+use super::walk::Runs;
 use crate::{Result, ensure};
 
 /// How much is staged at a time between two scattered layouts.
@@ -111,9 +112,9 @@ impl Payload for Data {
         assert!(offset + into.len() <= self.bytes());
         let mut next = into.as_mut_ptr();
         // SAFETY: the runs lie in the described memory, and add up to the length of `into`.
-        self.datatype.runs(0, offset, into.len(), &mut |at, len| unsafe {
-            copy(self.origin.wrapping_offset(at), next, len);
-            next = next.add(len);
+        self.datatype.runs(0, offset, into.len(), &mut |runs| unsafe {
+            copy_runs::<true>(self.origin, runs, next);
+            next = next.add(runs.count * runs.len);
         });
     }
 }
@@ -127,27 +128,36 @@ impl Buffer for Data {
         assert!(offset + bytes.len() <= self.bytes());
         let mut next = bytes.as_ptr();
         // SAFETY: the runs lie in the described memory, and add up to the length of `bytes`.
-        self.datatype.runs(0, offset, bytes.len(), &mut |at, len| unsafe {
-            copy(next, self.origin.wrapping_offset(at), len);
-            next = next.add(len);
+        self.datatype.runs(0, offset, bytes.len(), &mut |runs| unsafe {
+            copy_runs::<false>(self.origin, runs, next.cast_mut());
+            next = next.add(runs.count * runs.len);
         });
     }
 }
 
-/// Runs of one number are common, and a call to `memcpy` would cost more than the move.
+/// Copies the runs from `origin` to `packed`, or back. Runs of a few numbers are common, and each such
+/// length gets a loop of its own, in which the copy is a move and not a call.
 ///
 /// # Safety
 ///
-/// As for [`ptr::copy_nonoverlapping`].
+/// Both sides hold the runs, and do not overlap.
 #[inline(always)]
-unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
-    // SAFETY: every arm copies `len` bytes, which the caller allows.
-    unsafe {
-        match len {
-            4 => into.cast::<u32>().write_unaligned(from.cast::<u32>().read_unaligned()),
-            8 => into.cast::<u64>().write_unaligned(from.cast::<u64>().read_unaligned()),
-            16 => into.cast::<u128>().write_unaligned(from.cast::<u128>().read_unaligned()),
-            _ => ptr::copy_nonoverlapping(from, into, len),
-        }
+unsafe fn copy_runs<const PACKS: bool>(origin: *mut u8, runs: Runs, packed: *mut u8) {
+    macro_rules! each_of {
+        ($len:expr) => {
+            for (index, at) in runs.starts().enumerate() {
+                let (run, packed) = (origin.wrapping_offset(at), packed.wrapping_add(index * $len));
+                let (from, into) = if PACKS { (run, packed) } else { (packed, run) };
+                // SAFETY: the caller allows it.
+                unsafe { ptr::copy_nonoverlapping(from, into, $len) };
+            }
+        };
+    }
+    match runs.len {
+        4 => each_of!(4),
+        8 => each_of!(8),
+        16 => each_of!(16),
+        24 => each_of!(24),
+        len => each_of!(len),
     }
 }

@@ -72,7 +72,9 @@ fn describe<T>(memory: &mut [T], origin: isize, count: usize, datatype: &Rc<Data
 
 fn offsets(datatype: &Datatype) -> Vec<isize> {
     let mut offsets = Vec::new();
-    datatype.runs(0, 0, datatype.size(), &mut |at, len| offsets.extend(at..at + len as isize));
+    datatype.runs(0, 0, datatype.size(), &mut |runs| {
+        offsets.extend(runs.starts().flat_map(|at| at..at + runs.len as isize))
+    });
     offsets
 }
 
@@ -146,7 +148,9 @@ fn a_huge_type_is_reached_anywhere_at_once_and_overflow_is_refused() {
     let double = Sample::basic(Number::F64).0;
     let huge = Datatype::strided(1 << 50, 1, 16, &double).unwrap();
     let mut runs = Vec::new();
-    huge.runs(0, huge.size() - 4, 4, &mut |at, len| runs.push((at, len)));
+    huge.runs(0, huge.size() - 4, 4, &mut |found| {
+        runs.extend(found.starts().map(|at| (at, found.len)))
+    });
     assert_eq!(runs, [((1 << 54) - 12, 4)]);
     assert!(Datatype::contiguous(1 << 20, &huge).is_err());
 }

@@ -2,48 +2,63 @@
 
 use super::{Datatype, Shape};
 
+/// `count` runs of `len` bytes, `stride` apart. The first is `at` from the array's origin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Runs {
+    pub at: isize,
+    pub len: usize,
+    pub count: usize,
+    pub stride: isize,
+}
+
+impl Runs {
+    #[inline(always)]
+    pub fn one(at: isize, len: usize) -> Runs {
+        Runs { at, len, count: 1, stride: 0 }
+    }
+
+    #[inline(always)]
+    pub fn starts(self) -> impl Iterator<Item = isize> {
+        (0..self.count).map(move |index| self.at + index as isize * self.stride)
+    }
+}
+
 impl Datatype {
-    /// Visits, as (offset from the array's origin, length), the runs that hold the `len` packed
-    /// bytes from `skip` of an array of these at `origin`. Finding the first takes a division or a
-    /// binary search at each level of the tree.
+    /// Visits the runs that hold the `len` packed bytes from `skip` of an array of these at `origin`.
+    /// Finding the first takes a division or a binary search at each level of the tree.
     #[inline]
     pub(super) fn runs(
         &self,
         origin: isize,
         skip: usize,
         len: usize,
-        visit: &mut impl FnMut(isize, usize),
+        visit: &mut impl FnMut(Runs),
     ) {
         if len == 0 {
             return;
         }
         if self.dense && (self.extent() == self.size as isize || skip + len <= self.size) {
-            visit(origin + self.true_lower + skip as isize, len);
+            visit(Runs::one(origin + self.true_lower + skip as isize, len));
         } else {
             self.scattered_runs(origin, skip, len, visit);
         }
     }
 
-    fn scattered_runs(
-        &self,
-        origin: isize,
-        skip: usize,
-        len: usize,
-        visit: &mut impl FnMut(isize, usize),
-    ) {
+    fn scattered_runs(&self, origin: isize, skip: usize, len: usize, visit: &mut impl FnMut(Runs)) {
         if self.dense {
-            return pieces(
-                origin + self.true_lower,
-                self.extent(),
-                self.size,
-                skip,
-                len,
-                |at, skip, len| visit(at + skip as isize, len),
-            );
+            return even_runs(origin + self.true_lower, self.extent(), self.size, skip, len, visit);
         }
         pieces(origin, self.extent(), self.size, skip, len, |origin, skip, len| {
             match &self.shape {
                 Shape::Basic(_) => unreachable!("a basic type is dense"),
+                Shape::Strided { length, stride, child, .. } if child.is_run(*length) => even_runs(
+                    origin + child.true_lower,
+                    *stride,
+                    length * child.size,
+                    skip,
+                    len,
+                    visit,
+                ),
                 Shape::Strided { length, stride, child, .. } => {
                     pieces(origin, *stride, length * child.size, skip, len, |origin, skip, len| {
                         child.runs(origin, skip, len, visit)
@@ -104,6 +119,32 @@ impl Datatype {
     /// Visits, as (offset, count), the rows of elements in `count` of these.
     pub(crate) fn element_rows(&self, count: usize, mut visit: impl FnMut(isize, usize)) {
         self.rows(0, count, |datatype| datatype.atomic, &mut |at, count, _| visit(at, count));
+    }
+}
+
+/// Like [`pieces`] for items that are runs. All the whole ones make one visit.
+#[inline]
+fn even_runs(
+    origin: isize,
+    stride: isize,
+    size: usize,
+    skip: usize,
+    len: usize,
+    visit: &mut impl FnMut(Runs),
+) {
+    let (index, skip) = if skip < size { (0, skip) } else { (skip / size, skip % size) };
+    let (mut at, mut len) = (origin + index as isize * stride, len);
+    if skip > 0 {
+        let head = len.min(size - skip);
+        visit(Runs::one(at + skip as isize, head));
+        (at, len) = (at.wrapping_add(stride), len - head);
+    }
+    let (count, tail) = (len / size, len % size);
+    if count > 0 {
+        visit(Runs { at, len: size, count, stride });
+    }
+    if tail > 0 {
+        visit(Runs::one(at + count as isize * stride, tail));
     }
 }
 

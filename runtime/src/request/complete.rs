@@ -1,7 +1,7 @@
 //! Testing and waiting. Whether a request is ready depends on timing, so the answer reaches the
 //! program only through the session's logged polls and choices.
 
-use super::{Activity, Kind, Outcome, Receipt, RequestId, Status};
+use super::{Activity, Kind, Outcome, Receipt, Request, RequestId, Status};
 use crate::session::{Guard, Session, Want};
 
 /// How many of a list of requests a call is after.
@@ -85,8 +85,37 @@ impl RequestId {
     }
 
     /// Waits for the outcome and retires the request. Also says whether it persists.
-    #[inline]
+    #[inline(always)]
     pub fn wait(self, guard: &mut Guard) -> (Outcome, bool) {
+        // Nearly every request is one plain message.
+        match self.get(guard) {
+            Request { kind: Kind::Once, activity: Activity::Finished(_), .. } => {
+                guard.before_blocking()
+            }
+            &mut Request {
+                kind: Kind::Once,
+                activity: Activity::Receiving(Receipt { ticket, .. }),
+                ..
+            } => {
+                guard.before_blocking();
+                if !guard.endpoint.is_done(ticket) {
+                    guard.wait_for(ticket);
+                }
+            }
+            _ => return self.wait_generally(guard),
+        }
+        let Request { activity, kind, .. } = guard.objects.requests.remove(self.0);
+        // It owns nothing, and dropping it would be a call.
+        std::mem::forget(kind);
+        match activity {
+            Activity::Finished(outcome) => (outcome, false),
+            Activity::Receiving(receipt) => (receipt.take(&mut guard.endpoint), false),
+            _ => unreachable!("only a call on the request changes its activity"),
+        }
+    }
+
+    #[inline(never)]
+    fn wait_generally(self, guard: &mut Guard) -> (Outcome, bool) {
         let mut outcome = self.settle(guard);
         let request = self.get(guard);
         let persists = request.is_persistent();

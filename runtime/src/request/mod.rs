@@ -16,8 +16,8 @@ use undying_protocol::endpoint::Ticket;
 
 use crate::collective::{Execution, Task};
 use crate::point::{Message, Receipt, Route, Selector};
-use crate::session::{Guard, Session};
-use crate::{Data, Result, ensure, error};
+use crate::session::{Destination, Guard, Session};
+use crate::{Data, Group, Result, ensure, error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestId(pub usize);
@@ -107,12 +107,13 @@ impl Transfer {
 }
 
 impl RequestId {
-    #[inline]
+    #[inline(always)]
     fn add(guard: &mut Guard, owner: Owner, kind: Kind, activity: Activity) -> RequestId {
         RequestId(guard.objects.requests.insert(Request { activity, kind, owner, early: false }))
     }
 
     /// A request for something that has already happened.
+    #[inline(always)]
     pub fn finished(guard: &mut Guard, owner: Owner, status: Status) -> RequestId {
         RequestId::add(guard, owner, Kind::Once, Activity::Finished(status.into()))
     }
@@ -133,6 +134,19 @@ impl RequestId {
             );
         }
         let activity = transfer.begin(guard);
+        RequestId::add(guard, owner, Kind::Once, activity)
+    }
+
+    /// A receive of the next message that comes back along `route`, which leads to one of `peers`.
+    #[inline(always)]
+    pub fn receive(
+        guard: &mut Guard,
+        owner: Owner,
+        route: Route,
+        peers: Group,
+        into: Destination,
+    ) -> RequestId {
+        let activity = Activity::Receiving(route.post(guard, peers, into));
         RequestId::add(guard, owner, Kind::Once, activity)
     }
 

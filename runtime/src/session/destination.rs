@@ -1,6 +1,10 @@
 //! Where a receive puts its message.
 
+use undying_os::x86_64::{copy, copy_past_cache};
 use undying_protocol::Buffer;
+
+/// More of a message than this would only push its own start out of the cache.
+const CACHED_BYTES: usize = 8 << 20;
 
 pub enum Destination {
     Contiguous(Region),
@@ -59,8 +63,13 @@ impl Buffer for Destination {
                 assert!(offset + bytes.len() <= region.size);
                 // SAFETY: the range is within the region, which its lender vouched for.
                 unsafe {
-                    region.start.add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-                };
+                    match offset < CACHED_BYTES {
+                        true => copy(bytes.as_ptr(), region.start.add(offset), bytes.len()),
+                        false => {
+                            copy_past_cache(bytes.as_ptr(), region.start.add(offset), bytes.len())
+                        }
+                    }
+                }
             }
             Destination::Scattered(buffer) => buffer.write(offset, bytes),
             Destination::Owned(owned) => owned.write(offset, bytes),

@@ -29,7 +29,7 @@ fn core() -> i32 {
 impl Session {
     #[inline]
     pub(crate) fn begin_gathering(&self, is_from_many: bool) -> Gathering {
-        let helps = is_from_many && self.life.crowded && !self.life.many_threads;
+        let helps = is_from_many && self.endpoint.medium.crowded && !self.life.many_threads;
         if helps { Gathering::Begun } else { Gathering::Ordinary }
     }
 

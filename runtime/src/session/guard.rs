@@ -2,8 +2,8 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, compiler_fence};
 
 use undying_recorder::Inside;
 
@@ -21,8 +21,27 @@ unsafe impl Sync for Lock {}
 
 static LOCK: Lock = Lock { held: AtomicBool::new(false), session: UnsafeCell::new(None) };
 
+/// libc's word for whether the process has never had a second thread, if it has one.
+static SINGLE_THREADED: AtomicPtr<AtomicBool> = AtomicPtr::new(std::ptr::null_mut());
+
 #[inline]
+fn is_only_thread() -> bool {
+    // SAFETY: the pointer is null, or to a byte of libc's that is 0 or 1.
+    unsafe { SINGLE_THREADED.load(Relaxed).as_ref() }.is_some_and(|flag| flag.load(Relaxed))
+}
+
+#[inline(always)]
 fn acquire() {
+    // A swap would wait until the last message's stores had reached its reader.
+    if is_only_thread() && !LOCK.held.load(Relaxed) {
+        LOCK.held.store(true, Relaxed);
+        return compiler_fence(SeqCst);
+    }
+    acquire_among_threads();
+}
+
+#[inline(never)]
+fn acquire_among_threads() {
     while LOCK.held.swap(true, Acquire) {
         rustix::thread::sched_yield();
     }
@@ -39,14 +58,14 @@ pub struct Guard {
 }
 
 /// Begins an MPI call.
-#[inline]
+#[inline(always)]
 pub fn enter() -> Guard {
     let inside = undying_recorder::enter();
     acquire();
     // SAFETY: the lock is held.
     let slot = unsafe { &mut *LOCK.session.get() };
     if slot.is_none() {
-        *slot = Some(Session::new());
+        Session::make(slot);
     }
     let mut guard = Guard { inside: Some(inside) };
     guard.begin_call();
@@ -55,20 +74,20 @@ pub fn enter() -> Guard {
 
 impl Session {
     #[cold]
-    fn new() -> Session {
-        Session {
-            endpoint: Default::default(),
-            objects: Default::default(),
-            life: Default::default(),
-        }
+    #[inline(never)]
+    fn make(slot: &mut Option<Session>) {
+        // SAFETY: the name is a C string.
+        let flag = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__libc_single_threaded".as_ptr()) };
+        SINGLE_THREADED.store(flag.cast(), Relaxed);
+        let (endpoint, objects, life) = Default::default();
+        *slot = Some(Session { endpoint, objects, life });
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin_call(&mut self) {
         let Some(endpoint) = &mut self.endpoint.0 else { return };
         // SAFETY: `pthread_self` has no preconditions.
-        let thread = unsafe { libc::pthread_self() };
-        if thread != self.life.thread {
+        if !is_only_thread() && unsafe { libc::pthread_self() } != self.life.thread {
             self.life.many_threads = true;
             endpoint.medium.in_step = false;
         }

@@ -30,8 +30,6 @@ pub(super) struct Life {
     /// The thread that initialised MPI, and whether any other has called it.
     pub thread: libc::pthread_t,
     pub many_threads: bool,
-    /// The host has more ranks than cores.
-    pub crowded: bool,
     /// Messages received before the recovery point that this incarnation began at.
     pub received_before: u64,
     pub snapshots: Option<Snapshots>,
@@ -166,7 +164,7 @@ impl Session {
     /// Begins the rank's life on this host, in `MPI_Init` or after loading an image.
     pub(super) fn settle_in(&mut self, tether: &'static Tether) {
         let settings = tether.settings();
-        self.life.crowded = tether.host.is_crowded();
+        self.endpoint.medium.crowded = tether.host.is_crowded();
         self.begin_incarnation(tether);
         if !settings.solo {
             self.start_snapshots(tether);

@@ -27,18 +27,25 @@ pub struct SharedLog {
     pub(crate) notebook: undying_log::Notebook<'static>,
     pub(super) signals: &'static Signals,
     orders: &'static Orders,
-    pool: Arc<Pool>,
+    pub(super) pool: Arc<Pool>,
     /// The signals of each peer that reads this rank's log in place.
     neighbours: Vec<Option<&'static Signals>>,
     carrier: Option<Box<Carrier>>,
     pub(super) sockets: Sockets,
     /// How much more may be read before a snapshot is wanted: the senders cannot trim without one.
     lap_left: u64,
+    /// Since [`SharedLog::take_traffic`]: what has been read, and what had been logged by then.
+    read_bytes: u64,
+    logged_before: u64,
+    /// The host has more ranks than cores.
+    pub(super) crowded: bool,
     /// Both the process's own replay and that of its messages follow the main thread's order.
     pub(super) in_step: bool,
     /// Whether the process's own replay may still be under way.
     pub(super) recovering: bool,
     pub(super) timeline: Option<Timeline>,
+    /// The receiver and size of the last message, until the log is ready for another like it.
+    pub(super) last_sent: Option<(Rank, usize)>,
     /// Only the prologue is being replayed: the log after it is not to be read, and may be gone.
     pub(super) before_jump: bool,
 }
@@ -62,8 +69,12 @@ impl SharedLog {
             carrier: None,
             sockets: Sockets::default(),
             lap_left: u64::MAX,
+            read_bytes: 0,
+            logged_before: 0,
+            crowded: false,
             in_step: rustix::thread::gettid() == rustix::process::getpid(),
             recovering: false,
+            last_sent: None,
             timeline: host.settings.record.then(|| Timeline::new(host.notebook(rank))),
             before_jump: host.board(rank).jumping.load(Relaxed),
         }
@@ -81,11 +92,31 @@ impl SharedLog {
         self.neighbours[peer.index()]
     }
 
+    /// Otherwise a peer on this core, or a socket, would find a message still in the cache.
     #[inline]
+    pub(super) fn is_read_on_other_cores(&self) -> bool {
+        !self.crowded && !self.host.uses_sockets()
+    }
+
+    #[inline(never)]
     fn send_over_link(&mut self, peer: Rank) {
         if !self.sockets.send(peer) {
             self.host.alert_daemon(self.rank, peer);
         }
+    }
+
+    #[inline(never)]
+    fn carry_to(&mut self, peer: Rank) -> Option<Vec<u8>> {
+        let carrier = self.carrier.as_mut().filter(|_| !self.host.is_here(peer))?;
+        // It may have left only just now.
+        self.neighbours[peer.index()] = None;
+        carrier.parcel_for(peer)
+    }
+
+    /// The bytes logged or read since the last call, whichever is more.
+    pub(super) fn take_traffic(&mut self) -> u64 {
+        let before = std::mem::replace(&mut self.logged_before, self.pool.taken_bytes());
+        std::mem::take(&mut self.read_bytes).max(self.logged_before - before)
     }
 
     pub(super) fn want_snapshot_after(&mut self, bytes: u64) {
@@ -112,12 +143,9 @@ impl Medium for SharedLog {
         Writer::new(self.pool.clone(), stream)
     }
 
-    #[inline]
+    #[inline(always)]
     fn parcel_for(&mut self, peer: Rank) -> Option<Vec<u8>> {
-        let carrier = self.carrier.as_mut().filter(|_| !self.host.is_here(peer))?;
-        // It may have left only just now.
-        self.neighbours[peer.index()] = None;
-        carrier.parcel_for(peer)
+        self.carrier.is_some().then(|| self.carry_to(peer))?
     }
 
     fn forget_routes(&mut self) {
@@ -129,6 +157,7 @@ impl Medium for SharedLog {
 
     #[inline]
     fn sending(&mut self, header: &Header) {
+        self.last_sent = Some((header.envelope.peer, header.size));
         if let Some(timeline) = &mut self.timeline {
             timeline.add(Deed::Sent(*header));
         }
@@ -145,10 +174,13 @@ impl Medium for SharedLog {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn published(&mut self, peer: Rank) {
         if let Some(signals) = self.neighbours[peer.index()] {
-            signals.messages.ring();
+            match self.crowded {
+                true => signals.messages.ring(),
+                false => signals.messages.ring_hastily(),
+            }
             // The neighbour may have left since this call began.
             if !(self.host.settings.several_hosts && self.host.is_linked(self.rank, peer)) {
                 return self.sockets.note_send_to_neighbour();
@@ -187,6 +219,7 @@ impl Medium for SharedLog {
             self.host.alert_daemon(self.rank, source);
         }
         let read = position.0.saturating_sub(before.0);
+        self.read_bytes += read;
         self.lap_left = self.lap_left.saturating_sub(read);
         if self.lap_left == 0 {
             self.lap_left = u64::MAX;

@@ -3,6 +3,7 @@
 mod carrying;
 mod channels;
 mod checkpoints;
+mod contiguous;
 mod destination;
 mod foreign;
 mod gathering;
@@ -23,6 +24,7 @@ use std::ops::{Deref, DerefMut};
 pub use channels::Voter;
 pub(crate) use channels::Voters;
 pub use checkpoints::{CheckpointError, Restored};
+pub(crate) use contiguous::Contiguous;
 pub use destination::Destination;
 pub(crate) use gathering::Gathering;
 pub use guard::{Guard, enter};

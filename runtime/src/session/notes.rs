@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use undying_log::{Armed, Notebook};
+use undying_log::{Armed, Grace, Notebook};
 use undying_protocol::label::{Call, Label};
 use undying_protocol::notes::{Deed, Mismatch, Moment, Wait};
 use undying_protocol::{Pattern, Rank};
@@ -139,14 +139,16 @@ impl Session {
 
 impl Guard {
     /// Sleeps until a message comes. `first` is when this wait first slept.
-    pub(super) fn sleep(&mut self, armed: Armed, first: &mut Option<Duration>) {
+    pub(super) fn sleep(&mut self, armed: Armed, first: &mut Option<(Duration, Grace)>) {
         let (bell, now) = (&self.endpoint.medium.signals.messages, now());
-        let since = *first.get_or_insert(now);
-        if let Some(left) = WORTH_TELLING.checked_sub(now - since) {
-            return self.standing_aside(|| bell.sleep(armed, Some(left)));
+        let (since, grace) = first.get_or_insert((now, Grace::default()));
+        let limit = grace.limit(&armed, now);
+        if let Some(left) = WORTH_TELLING.checked_sub(now - *since) {
+            return self
+                .standing_aside(|| bell.sleep(armed, Some(left.min(limit.unwrap_or(left)))));
         }
-        self.publish_wait(since, false);
-        self.standing_aside(|| bell.sleep(armed, None));
+        self.publish_wait(*since, false);
+        self.standing_aside(|| bell.sleep(armed, limit));
         self.notebook().inspect(Notebook::withdraw_wait);
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use undying_checkpoint::policy::{self, Cost, Schedule};
-use undying_checkpoint::{Footprint, Forked, PendingSignals, Unfit};
+use undying_checkpoint::{Footprint, Forked, PendingSignals, Unfit, Unsharing};
 use undying_os::{fail_point, process};
 use undying_protocol::control::Report;
 use undying_protocol::stream::StreamId;
@@ -17,6 +17,7 @@ use super::life::now;
 const PAGE_BYTES: u64 = 4096;
 /// From one snapshot to the next, the pause is believed to at most double and grow by this.
 const PAUSE_GROWTH: Duration = Duration::from_millis(5);
+const TRAFFIC_KEPT: f64 = 15.0 / 16.0;
 /// A rank that is unfit this many times in a row is likely to stay so, and the user is told.
 const REFUSALS_BEFORE_NOTICE: u32 = 2;
 
@@ -24,7 +25,12 @@ const REFUSALS_BEFORE_NOTICE: u32 = 2;
 pub(super) struct Snapshots {
     /// The page faults counted just after the last snapshot, if there is one.
     faults: Option<u64>,
+    unsharing: Unsharing,
+    /// What was copied just after it, and so needed no faults.
+    unshared_bytes: u64,
     pause: Duration,
+    /// Bytes a second. It falls slowly, since a shorter lap gives back pages that are dear to get again.
+    traffic: f64,
     earliest: Duration,
     refusals: u32,
     /// When the last one was taken, or the rank joined, and the size that the schedule assumes.
@@ -93,7 +99,7 @@ impl Session {
         self.endpoint.medium.signals.reroute_wanted.store(false, SeqCst);
         self.endpoint.reroute();
         let tether = self.endpoint.medium.tether.expect("only a rank of a job has neighbours");
-        self.life.crowded = tether.host.is_crowded();
+        self.endpoint.medium.crowded = tether.host.is_crowded();
         tether.host.wake_daemon(tether.rank);
         true
     }
@@ -116,7 +122,7 @@ impl Session {
 
     fn try_snapshot(&mut self, tether: &Tether) -> bool {
         let Some(state) = &self.life.snapshots else { return false };
-        let (faults, began) = (state.faults, now());
+        let (faults, unshared, began) = (state.faults, state.unshared_bytes, now());
         if began < state.earliest {
             return false;
         }
@@ -132,17 +138,33 @@ impl Session {
         }
         let rewritten = faults.map(|faults| footprint.faults.saturating_sub(faults) * PAGE_BYTES);
         let rewritten = rewritten.map(|bytes| bytes.min(footprint.private_bytes));
-        let taken = (footprint
-            .check_fork(tether.host.ranks_here().count() as u32, rewritten.unwrap_or(0)))
-        .and_then(|()| self.fork_snapshot(tether, point));
+        let (ranks, held) =
+            (tether.host.ranks_here().count() as u32, rewritten.unwrap_or(0) + unshared);
+        let taken = footprint.check_fork(ranks, held).and_then(|()| {
+            self.life
+                .snapshots
+                .as_mut()
+                .expect("seen above")
+                .unsharing
+                .survey(footprint.private_bytes);
+            self.fork_snapshot(tether, point)
+        });
 
         let state = self.life.snapshots.as_mut().expect("seen above");
         if let Ok(Taken::Parked) = taken {
             // One pause may be long only because another process had the core.
             state.pause = (now() - began).min(2 * state.pause + PAUSE_GROWTH);
         }
+        let mut copying = Duration::ZERO;
         match &taken {
             Ok(_) => {
+                let traffic = self.endpoint.medium.take_traffic() as f64;
+                let span = began.saturating_sub(state.since).as_secs_f64();
+                state.traffic = (traffic / span.max(1e-3)).max(state.traffic * TRAFFIC_KEPT);
+                let copying_began = now();
+                state.unshared_bytes = state.unsharing.apply();
+                // Like the pause, it may have been long only for want of a core.
+                copying = (now() - copying_began).min(Duration::from_nanos(state.unshared_bytes));
                 (state.faults, state.refusals) = (Some(Footprint::measure().faults), 0);
                 (state.since, state.priced_bytes) = (began, footprint.private_bytes);
             }
@@ -155,9 +177,12 @@ impl Session {
                 }
             }
         }
-        let rewritten_bytes = rewritten.unwrap_or(footprint.private_bytes);
-        let cost =
-            Cost { pause: state.pause, private_bytes: footprint.private_bytes, rewritten_bytes };
+        let cost = Cost {
+            pause: state.pause + copying,
+            private_bytes: footprint.private_bytes,
+            rewritten_bytes: rewritten.unwrap_or(footprint.private_bytes),
+            traffic: state.traffic,
+        };
         // A refusal costs next to nothing, and its cause may soon be gone.
         let cost = if taken.is_ok() { cost } else { Cost::default() };
         self.schedule_snapshot(tether, policy::schedule(cost, tether.settings().log_memory));
@@ -177,8 +202,9 @@ impl Session {
         };
         state.priced_bytes = private_bytes;
         let waited = (now() >= trial_ends).then(|| now() - state.since)?;
+        let (pause, traffic) = (state.pause, state.traffic);
         let cost =
-            Cost { pause: state.pause, private_bytes, rewritten_bytes: Footprint::touched_bytes() };
+            Cost { pause, private_bytes, rewritten_bytes: Footprint::touched_bytes(), traffic };
         let schedule = policy::schedule(cost, log_memory);
         Some(Schedule {
             interval: schedule.interval.checked_sub(waited)?,

@@ -1,17 +1,21 @@
 //! Waiting: spin while there is a core for each rank, then yield, then sleep.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use undying_log::Armed;
+use undying_log::{Armed, Grace};
 use undying_protocol::endpoint::{Direct, Medium};
+use undying_protocol::message::FLIT_BYTES;
 use undying_protocol::{Divergence, Pattern};
 
-use super::{Completion, Destination, Guard, Session};
+use super::{Completion, Destination, Guard, Session, Ticket};
 
 /// Idle rounds of each kind. A spin takes tens of nanoseconds, and a yield hundreds.
 const SPINS: u32 = 1_000;
 const YIELDS_WITH_A_CORE: u32 = 20_000;
 const YIELDS_WHEN_CROWDED: u32 = 100;
+/// The processor fetches enough for a smaller message by itself, and a larger one passes its caches by.
+const WARMED: RangeInclusive<usize> = 256..=FLIT_BYTES;
 /// How long a replay waits for another thread to make the call that unblocks this one.
 const PATIENCE_WITH_THREADS: Duration = Duration::from_secs(10);
 
@@ -20,7 +24,7 @@ const PATIENCE_WITH_THREADS: Duration = Duration::from_secs(10);
 pub(super) struct Idleness {
     rounds: u32,
     armed: Option<Armed>,
-    first_sleep: Option<Duration>,
+    first_sleep: Option<(Duration, Grace)>,
 }
 
 impl Guard {
@@ -67,17 +71,40 @@ impl Guard {
     fn post_and_wait(&mut self, pattern: Pattern, destination: Destination) -> Completion {
         self.life.notes.awaited = None;
         let ticket = self.endpoint.post(pattern, destination);
-        self.wait_until(|session| session.endpoint.is_done(ticket).then_some(()));
+        self.wait_for(ticket);
         self.endpoint.take(ticket)
+    }
+
+    #[inline(never)]
+    pub(crate) fn wait_for(&mut self, ticket: Ticket) {
+        self.wait_until(|session| session.endpoint.is_done(ticket).then_some(()));
     }
 
     #[inline]
     fn idle(&mut self, idleness: &mut Idleness) {
         idleness.rounds = idleness.rounds.saturating_add(1);
-        if idleness.rounds <= SPINS && !self.life.crowded && !self.life.many_threads {
-            std::hint::spin_loop();
+        if idleness.rounds <= SPINS && !self.endpoint.medium.crowded && !self.life.many_threads {
+            self.spin(idleness);
         } else {
             self.rest(idleness);
+        }
+    }
+
+    /// Spends a round on getting the log ready for the next message, if there is anything to do.
+    #[inline]
+    fn spin(&mut self, idleness: &mut Idleness) {
+        let endpoint = &mut *self.endpoint;
+        if let Some((peer, size)) =
+            endpoint.medium.last_sent.filter(|sent| WARMED.contains(&sent.1))
+        {
+            match endpoint.writer_to(peer).warm(size) {
+                true => idleness.rounds -= 1,
+                false => endpoint.medium.last_sent = None,
+            }
+        } else if idleness.rounds == SPINS && endpoint.medium.pool.prepare() {
+            idleness.rounds -= 1;
+        } else {
+            std::hint::spin_loop();
         }
     }
 
@@ -88,7 +115,8 @@ impl Guard {
         }
         self.note_rest();
         self.endpoint.medium.sockets.look_next();
-        let yields = if self.life.crowded { YIELDS_WHEN_CROWDED } else { YIELDS_WITH_A_CORE };
+        let yields =
+            if self.endpoint.medium.crowded { YIELDS_WHEN_CROWDED } else { YIELDS_WITH_A_CORE };
         if idleness.rounds <= yields {
             self.note_core();
             return self.standing_aside(rustix::thread::sched_yield);
@@ -130,7 +158,7 @@ impl Guard {
     /// A program that polls in a loop must not keep its sender off the core.
     pub(super) fn after_empty_poll(&mut self) {
         self.note_empty_poll();
-        if self.life.crowded {
+        if self.endpoint.medium.crowded {
             self.standing_aside(rustix::thread::sched_yield);
         }
     }

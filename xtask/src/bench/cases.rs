@@ -71,7 +71,7 @@ impl Case {
         match self.size / MIB {
             0 => usual,
             1..16 => 2.0 * usual,
-            _ => 6.0 * usual,
+            _ => 12.0 * usual,
         }
     }
 }
@@ -84,6 +84,16 @@ impl Job {
         let mut cases: Vec<_> = cases.collect();
         cases.sort_by_key(|case| case.size);
         Job { group, program, ranks, cases }
+    }
+
+    /// The arguments of a first case that nobody looks at, in which the log gets its pages. What that
+    /// costs is measured by [`Group::Warming`].
+    pub fn warm_up(&self) -> Option<[&'static str; 3]> {
+        match self.ranks {
+            1 => None,
+            2 => Some(["pingpong", "65528", "0.5"]),
+            _ => Some(["alltoall", "65528", "1.5"]),
+        }
     }
 
     pub fn is_crowded(&self) -> bool {

@@ -27,7 +27,7 @@ pub struct Options {
     #[arg(long, value_name = "TEXT")]
     only: Vec<String>,
     /// How often each MPI runs each case.
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// How long a case of small messages is timed for.
     #[arg(long, default_value_t = 0.1, value_parser = positive)]

@@ -1,0 +1,142 @@
+//! Copying on write ahead of time, a huge page at once.
+//!
+//! After a fork, each page that the rank writes costs a fault and a copy. Most ranks rewrite the same
+//! memory between any two snapshots, and the kernel gathers that into new huge pages five times as fast.
+//! The program cannot tell: neither its mappings nor their contents change.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use undying_os::machine;
+
+use crate::maps;
+
+const PAGE_BYTES: usize = 4096;
+const PAGES_PER_BLOCK: usize = 512;
+const BLOCK_BYTES: usize = PAGES_PER_BLOCK * PAGE_BYTES;
+/// With fewer, the faults cost less than copying the block.
+const LEAST_REWRITTEN_PAGES: usize = PAGES_PER_BLOCK / 4;
+/// A huge page fills the holes in its block.
+const LEAST_PRESENT_PAGES: usize = PAGES_PER_BLOCK * 7 / 8;
+/// Memory that is new looks rewritten once.
+const LEAST_STREAK: u32 = 2;
+/// A block that was copied ahead always looks rewritten, so once in this many times it is left alone.
+const STREAK_PER_CHECK: u32 = 32;
+/// A mapping that is this many times the rank's memory is mostly holes, and too slow to look through.
+const MOST_SPARSENESS: u64 = 8;
+
+/// Bits of an entry of `proc_pid_pagemap(5)`.
+const PRESENT: u64 = 1 << 63;
+const EXCLUSIVE: u64 = 1 << 56;
+
+#[derive(Default)]
+pub struct Unsharing {
+    /// By a block's address: at how many snapshots in a row it had been rewritten.
+    streaks: BTreeMap<usize, u32>,
+}
+
+/// A page that the last snapshot does not share has been written since.
+fn is_rewritten(pagemap: &File, block: usize) -> bool {
+    let mut entries = [[0; 8]; PAGES_PER_BLOCK];
+    let offset = (block / PAGE_BYTES * size_of::<u64>()) as u64;
+    let is_read = pagemap.read_exact_at(entries.as_flattened_mut(), offset).is_ok();
+    let count = |bits| entries.iter().filter(|&&it| u64::from_ne_bytes(it) & bits == bits).count();
+    is_read
+        && count(PRESENT) >= LEAST_PRESENT_PAGES
+        && count(PRESENT | EXCLUSIVE) >= LEAST_REWRITTEN_PAGES
+}
+
+fn rewritten_blocks(private_bytes: u64) -> Option<Vec<usize>> {
+    let is_allowed =
+        !machine::read("/sys/kernel/mm/transparent_hugepage/enabled").contains("[never]");
+    let (pagemap, listing) = (File::open("/proc/self/pagemap").ok()?, maps::read().ok()?);
+    let mappings = maps::parse(&listing).filter(|mapping| {
+        let is_dense = mapping.range.len() as u64 <= MOST_SPARSENESS * private_bytes;
+        is_allowed && mapping.inode == 0 && mapping.allows(b'w') && is_dense
+    });
+    let blocks = mappings.flat_map(|mapping| {
+        mapping.range.start.div_ceil(BLOCK_BYTES)..mapping.range.end / BLOCK_BYTES
+    });
+    let blocks = blocks.map(|number| number * BLOCK_BYTES);
+    Some(blocks.filter(|&block| is_rewritten(&pagemap, block)).collect())
+}
+
+/// False if the kernel has no huge page to give, or is too old to be asked.
+fn unshare(block: usize) -> bool {
+    // SAFETY: neither advice changes what the memory holds.
+    let advise = |bytes, advice| unsafe { libc::madvise(block as *mut _, bytes, advice) } == 0;
+    // A huge page that is still shared counts as collapsed, until a write has split it.
+    advise(PAGE_BYTES, libc::MADV_POPULATE_WRITE) && advise(BLOCK_BYTES, libc::MADV_COLLAPSE)
+}
+
+impl Unsharing {
+    /// Looks at what has been rewritten. Call it just before a fork, while the last snapshot lives.
+    pub fn survey(&mut self, private_bytes: u64) {
+        let is_large_enough = private_bytes >= BLOCK_BYTES as u64;
+        let blocks = is_large_enough.then(|| rewritten_blocks(private_bytes)).flatten();
+        let lengthen = |block| (block, self.streaks.get(&block).map_or(1, |streak| streak + 1));
+        self.streaks = blocks.into_iter().flatten().map(lengthen).collect();
+    }
+
+    /// Takes its own copy of what the rank is likely to rewrite again, and says how much that was.
+    pub fn apply(&self) -> u64 {
+        /// The program may have barred a few blocks from huge pages.
+        const MOST_FAILURES: usize = 8;
+        let (mut bytes, mut failures) = (0, 0);
+        for (&block, &streak) in &self.streaks {
+            if streak >= LEAST_STREAK && streak % STREAK_PER_CHECK != 0 && failures < MOST_FAILURES
+            {
+                match unshare(block) {
+                    true => bytes += BLOCK_BYTES as u64,
+                    false => failures += 1,
+                }
+            }
+        }
+        bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs `look` while a fork of this process, made just before `write`, is alive.
+    fn beside_fork(memory: &mut [u8], write: impl FnOnce(&mut [u8]), look: impl FnOnce()) {
+        // SAFETY: the child only sleeps until it is killed, at the latest by its alarm.
+        unsafe {
+            let child = libc::fork();
+            assert!(child >= 0);
+            if child == 0 {
+                libc::alarm(60);
+                loop {
+                    libc::pause();
+                }
+            }
+            write(memory);
+            look();
+            libc::kill(child, libc::SIGKILL);
+            libc::waitpid(child, std::ptr::null_mut(), 0);
+        }
+    }
+
+    #[test]
+    fn only_a_rewritten_block_is_found_and_unsharing_keeps_its_contents() {
+        let mut room = vec![1; 3 * BLOCK_BYTES];
+        let skip = room.as_ptr().align_offset(BLOCK_BYTES);
+        let memory = &mut room[skip..skip + 2 * BLOCK_BYTES];
+        let blocks = [0, BLOCK_BYTES].map(|offset| memory.as_ptr() as usize + offset);
+        let pagemap = File::open("/proc/self/pagemap").unwrap();
+        let mut found = Vec::new();
+        let mut look = || found.push(blocks.map(|block| is_rewritten(&pagemap, block)));
+        beside_fork(
+            memory,
+            |memory| std::hint::black_box(memory)[BLOCK_BYTES..].fill(2),
+            &mut look,
+        );
+        let mut is_unshared = false;
+        beside_fork(memory, |_| is_unshared = unshare(blocks[0]), &mut look);
+        assert_eq!(found, [[false, true], [is_unshared, false]]);
+        assert!(memory.iter().enumerate().all(|(at, &byte)| byte == 1 + (at / BLOCK_BYTES) as u8));
+    }
+}
