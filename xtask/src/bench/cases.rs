@@ -66,12 +66,15 @@ pub fn bytes(size: usize) -> String {
 }
 
 impl Case {
-    /// Large messages are timed for longer, so that several snapshots fall within the time.
+    /// Large messages are timed for longer, so that the log has grown to fit them, and several
+    /// snapshots fall within the time.
     pub fn seconds(&self, usual: f64) -> f64 {
         match self.size / MIB {
             0 => usual,
-            1..16 => 2.0 * usual,
-            _ => 12.0 * usual,
+            1 => 2.0 * usual,
+            2..16 => 4.0 * usual,
+            16..64 => 8.0 * usual,
+            _ => 24.0 * usual,
         }
     }
 }

@@ -147,6 +147,6 @@ pub const BUGS: &[Bug] = &[
             history.show(history.progress());" },
     Bug { name: "send-while-a-line-is-cut", file: "simulator/src/lines.rs", right: "[host].is_cutting = true;", wrong: "[host].is_cutting = false;" },
     Bug { name: "leave-the-survivors-determinants-unkept", file: "simulator/src/hosts/moves.rs", right: "inboxes.\n        keep_determinants(&machine, host);", wrong: "inboxes." },
-    Bug { name: "cancel-a-receive-that-sent-a-receipt", file: "protocol/src/endpoint/receive.rs", right: "self.record_matches_from(header.envelope.peer);", wrong: "" },
+    Bug { name: "cancel-a-receive-that-sent-a-receipt", file: "protocol/src/endpoint/receive.rs", right: "self.record_matches_from(peer);", wrong: "" },
     Bug { name: "end-a-recovery-with-matches-unclaimed", file: "protocol/src/endpoint/mod.rs", right: "self.is_replaying() || self.matches.has_unclaimed()", wrong: "self.is_replaying()" },
 ];
