@@ -5,6 +5,7 @@ mod hosts;
 mod pictures;
 mod replay;
 mod running;
+mod stored;
 mod views;
 
 use std::collections::BTreeMap;
