@@ -16,8 +16,9 @@ use undying_os::descriptor::first_high;
 use undying_os::{machine, process};
 use undying_undo::{Facts, FileId, path_of};
 
+use super::inherited::descriptors;
 use super::open::{Found, reopen, replace_descriptor, shadow};
-use super::table::{Files, Hold, Kind, OpenFile, descriptors};
+use super::table::{Files, Hold, Kind, OpenFile};
 use super::{as_path, borrow, keep};
 
 /// The major number of `/dev/null`, `/dev/urandom` and their like, which every host has.

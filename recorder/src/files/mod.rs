@@ -8,9 +8,11 @@ mod bystander;
 mod change;
 mod declare;
 mod image;
+mod inherited;
 mod keep;
 mod locks;
 mod map;
+mod mark;
 mod mend;
 mod once;
 mod open;
@@ -33,13 +35,14 @@ use rustix::fs::SeekFrom;
 
 pub use bystander::{before_spawned_open, flush_childrens_changes, watch_bystander};
 pub use image::{Descriptor, make_room};
+pub use inherited::{Inherited, all_offsets, inherited};
 pub use keep::{forget_child_changes, has_child_made};
 pub use keep::{has_changed_any, has_lost_sight, lose_sight, note_child, publish_written, spoil};
 pub use map::has_writable_mapping;
 pub use pipes::refill_pipe;
 pub use place::Place;
 pub use rerun::spare_results;
-pub use table::{Files, Inherited, all_offsets, inherited};
+pub use table::Files;
 pub use watch::watch;
 
 /// One of the program's descriptors, for the length of a call that the program made.

@@ -3,23 +3,21 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::CStr;
-use std::os::fd::{AsFd, RawFd};
-use std::os::unix::ffi::OsStringExt;
+use std::os::fd::RawFd;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use rustix::fs::{FileType, OFlags};
-use serde::{Deserialize, Serialize};
 use undying_os::descriptor::first_high;
-use undying_undo::{Facts, FileId, path_of};
+use undying_undo::{Facts, FileId};
 
 use super::declare::Run;
+use super::inherited::descriptors;
 use super::locks::Locks;
+use super::mark::Mark;
 use super::mend::{LocalFiles, Ruling};
 use super::pipes::{Channel, Foreign};
-use super::{as_path, borrow, image, offset_of, seek};
+use super::{as_path, borrow, image, offset_of};
 use crate::cpu::Call;
-use crate::{job, journal, threads};
+use crate::{job, journal};
 
 #[derive(Clone)]
 pub enum Kind {
@@ -137,95 +135,6 @@ impl OpenFile {
     }
 }
 
-/// What every thread may know of a descriptor.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Mark {
-    /// If the table has an entry, it is stale: another thread has closed the descriptor.
-    Untracked,
-    /// Any thread may use it.
-    Free,
-    Regular,
-    Shadow,
-    /// Its traffic is counted or logged, which another thread's would upset.
-    MainOnly,
-    NamedPipe,
-}
-
-static MARKS: [AtomicU8; 1 << 20] = [const { AtomicU8::new(0) }; 1 << 20];
-
-impl Mark {
-    pub fn of(fd: RawFd) -> Mark {
-        let mark = MARKS.get(fd as usize).map_or(0, |mark| mark.load(Relaxed));
-        [Mark::Untracked, Mark::Free, Mark::Regular, Mark::Shadow, Mark::MainOnly, Mark::NamedPipe]
-            [usize::from(mark)]
-    }
-
-    pub fn put_on(self, fd: RawFd) {
-        // Reading first leaves untouched pages unallocated.
-        if let Some(mark) = MARKS.get(fd as usize).filter(|mark| mark.load(Relaxed) != self as u8) {
-            mark.store(self as u8, Relaxed);
-        }
-    }
-
-    pub fn clear_range(first: RawFd, last: RawFd) {
-        (first.max(0)..=last.min(MARKS.len() as RawFd)).for_each(|fd| Mark::Untracked.put_on(fd));
-    }
-}
-
-/// A descriptor that was open when recording began.
-#[derive(Serialize, Deserialize)]
-pub struct Inherited {
-    fd: RawFd,
-    name: Vec<u8>,
-    origin: Origin,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Origin {
-    Output,
-    Input,
-    Pipe,
-    File { offset: u64 },
-}
-
-pub(super) fn descriptors() -> impl Iterator<Item = (RawFd, Facts)> {
-    let open = threads::numbers_in(c"/proc/thread-self/fd").into_iter();
-    open.filter_map(|fd| Some((fd, Facts::of(borrow(fd)).ok()?)))
-}
-
-/// The offset of every open file, whichever thread opened it.
-pub fn all_offsets() -> Vec<(RawFd, u64)> {
-    let seekable =
-        descriptors().filter(|(_, facts)| facts.is_regular() || facts.kind == FileType::Directory);
-    seekable.filter_map(|(fd, _)| Some((fd, offset_of(fd)?))).collect()
-}
-
-pub fn inherited() -> Vec<Inherited> {
-    let tether = job::tether();
-    let [input, outputs @ ..] = tether.orders().standard_streams.each_ref().map(|stream| {
-        let pipe = tether.host.reopen(stream.load(Relaxed), OFlags::PATH).ok()?;
-        Some(Facts::of(pipe.as_fd()).ok()?.id)
-    });
-    let describe = |(fd, facts): (RawFd, Facts)| {
-        let name = || format!("descriptor {fd}").into_bytes();
-        let (name, origin) = match facts.kind {
-            FileType::Fifo if input == Some(facts.id) => {
-                (b"standard input".to_vec(), Origin::Input)
-            }
-            FileType::Fifo if outputs.contains(&Some(facts.id)) => (name(), Origin::Output),
-            FileType::Fifo if fd < first_high() => (name(), Origin::Pipe),
-            FileType::RegularFile => (
-                path_of(borrow(fd)).ok()?.into_os_string().into_vec(),
-                Origin::File { offset: offset_of(fd)? },
-            ),
-            _ => return None,
-        };
-        Some(Inherited { fd, name, origin })
-    };
-    descriptors().filter_map(describe).collect()
-}
-
 #[derive(Default)]
 pub struct Files {
     open: Vec<Option<Rc<OpenFile>>>,
@@ -242,33 +151,6 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(inherited: &[Inherited], is_replay: bool) -> Files {
-        let mut files = Files { origins: image::origins(), ..Files::default() };
-        for Inherited { fd, name, origin } in inherited {
-            let (Ok(facts), Ok(flags)) =
-                (Facts::of(borrow(*fd)), rustix::fs::fcntl_getfl(borrow(*fd)))
-            else {
-                continue;
-            };
-            let kind = match *origin {
-                Origin::Output => Kind::Output,
-                Origin::Input => Kind::Input,
-                Origin::Pipe => Kind::Foreign(files.foreign_pipe(facts.id, flags)),
-                Origin::File { offset } => {
-                    if is_replay {
-                        seek(*fd, offset);
-                    }
-                    Kind::Redirect
-                }
-            };
-            files.insert(
-                *fd,
-                Rc::new(OpenFile::new(kind, facts.id, name.clone(), flags.bits() as i32)),
-            );
-        }
-        files
-    }
-
     pub fn get(&self, fd: RawFd) -> Option<Rc<OpenFile>> {
         self.open.get(fd as usize)?.clone().filter(|_| Mark::of(fd) != Mark::Untracked)
     }

@@ -9,7 +9,7 @@ use rustix::fs::FileType;
 use undying_os::descriptor::{HIGH_DESCRIPTORS, first_high};
 use undying_undo::Facts;
 
-use super::table::Mark;
+use super::mark::Mark;
 use super::{borrow, declare, keep, map};
 use crate::cpu::Call;
 use crate::request::{Request, Target};

@@ -9,9 +9,10 @@ use undying_protocol::{Divergence, Position};
 use undying_undo::{Facts, descriptor_path};
 
 use super::declare::{self, Run};
+use super::mark::Mark;
 use super::once::{Effect, Verdict, once};
 use super::read::read_exactly_at;
-use super::table::{Kind, Mark, OpenFile};
+use super::table::{Kind, OpenFile};
 use super::{as_path, borrow, keep, offset_of, pipes, seek, watch};
 use crate::cpu::Call;
 use crate::journal::{self, Ask, Event};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use undying_integration_tests::{Job, Lab, Outcome, Run, Signal, lammps, program, source};
 
-use super::{Dice, RANKS, assert_same_results, rounds, with_inputs};
+use super::{RANKS, assert_same_results, dice, rounds, with_inputs};
 
 const BATCH: usize = 8;
 const MOVED: &str = "; restarting rank";
@@ -31,7 +31,7 @@ fn succeed_alone(job: Job) -> Outcome {
 
 /// Kills n2, then one of the ranks that moved, and then n1, each somewhere in a batch of rounds.
 fn lose_hosts(run: &Run, process: &Path) -> Outcome {
-    let (lab, mut dice) = (Lab::ssh(3), Dice::new(1));
+    let (lab, mut dice) = (Lab::ssh(3), dice(1));
     let job = spread(&lab, run.clone()).start();
     await_round(&job, 0);
     let began = Instant::now();
@@ -41,7 +41,7 @@ fn lose_hosts(run: &Run, process: &Path) -> Outcome {
     for (done, host) in (2..).zip([Some("n2"), None, Some("n1")]) {
         let victim = job.find(1, process);
         job.feed(rounds(BATCH - 1));
-        std::thread::sleep(span * dice.below(600) as u32 / 1000);
+        std::thread::sleep(span * dice.u32(..600) / 1000);
         host.map_or_else(|| victim.kill(), |host| lab.kill(host));
         job.wait_for_stderr("; restarting", done - 1);
         job.feed(rounds(1));

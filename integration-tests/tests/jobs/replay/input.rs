@@ -2,23 +2,23 @@
 
 use undying_integration_tests::{Run, program};
 
-use super::{Dice, RANKS, assert_only_restarted, rounds, with_inputs};
+use super::{RANKS, assert_only_restarted, dice, rounds, with_inputs};
 
 fn noise(length: usize) -> Vec<u8> {
-    let mut dice = Dice::new(2);
-    (0..length).map(|_| dice.below(256) as u8).collect()
+    let mut dice = dice(2);
+    (0..length).map(|_| dice.u8(..)).collect()
 }
 
 #[test]
 fn ten_megabytes_of_standard_input_survive_kills_of_their_reader() {
     let (binary, input) = (program("digest.c"), noise(10_000_000));
     let run = Run::new(RANKS, &binary);
-    let (job, mut dice) = (run.start(), Dice::new(3));
+    let (job, mut dice) = (run.start(), dice(3));
     job.wait_for("the start", |job| (job.named(1, &binary).len() == 1).then_some(()));
     for (kills, part) in input.chunks(input.len() / 8).enumerate() {
         let (reader, lines) = (job.find(0, &binary), job.stdout().lines().count());
         job.feed(part);
-        let awaited = lines + 1 + dice.below(12) as usize;
+        let awaited = lines + 1 + dice.usize(..12);
         job.wait_for("more output", |job| (job.stdout().lines().count() >= awaited).then_some(()));
         reader.kill();
         job.wait_for_stderr("; restarting", kills + 1);

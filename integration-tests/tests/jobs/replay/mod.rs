@@ -17,19 +17,10 @@ use undying_integration_tests::{Job, Outcome, Run};
 const RANKS: u32 = 3;
 
 /// Seeded, so that a failure names the same ranks and rounds again. `UNDYING_TEST_SEED` gives others.
-struct Dice(u64);
-
-impl Dice {
-    fn new(seed: u64) -> Dice {
-        let other = std::env::var("UNDYING_TEST_SEED")
-            .map_or(0, |text| text.parse().expect("a seed is a number"));
-        Dice(seed + 1000 * other)
-    }
-
-    fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) % limit
-    }
+fn dice(seed: u64) -> fastrand::Rng {
+    let other = std::env::var("UNDYING_TEST_SEED")
+        .map_or(0, |text| text.parse().expect("a seed is a number"));
+    fastrand::Rng::with_seed(seed + 1000 * other)
 }
 
 /// The input that lets a paced program run `count` rounds.
@@ -46,7 +37,7 @@ fn with_inputs(run: Run) -> Run {
 
 /// Lets a paced job run `batches` batches of `batch` rounds, and kills a rank somewhere in each.
 fn kill_at_random(run: &Run, process: &Path, seed: u64, batches: usize, batch: usize) -> Outcome {
-    let mut dice = Dice::new(seed);
+    let mut dice = dice(seed);
     let job = run.clone().deadline(Duration::from_secs(25)).start();
     let finish_rounds = |job: &Job, count: usize| {
         (0..RANKS).for_each(|rank| job.wait_for_stdout(&format!("rank {rank} round {count} ")));
@@ -60,10 +51,10 @@ fn kill_at_random(run: &Run, process: &Path, seed: u64, batches: usize, batch: u
 
     let mut victims = Vec::new();
     for done in 2..=batches {
-        let rank = dice.below(RANKS.into()) as u32;
+        let rank = dice.u32(..RANKS);
         let victim = job.find(rank, process);
         job.feed(rounds(batch - 1));
-        std::thread::sleep(span * dice.below(800) as u32 / 1000);
+        std::thread::sleep(span * dice.u32(..800) / 1000);
         victim.kill();
         victims.push(rank);
         job.wait_for_stderr("; restarting", victims.len());
