@@ -18,6 +18,9 @@ const SHORTEST_LAP: u64 = 64 << 20;
 /// held to what a rank of this size could justify.
 const LAP_PER_PRIVATE_BYTE: u64 = 32;
 const LONGEST_SMALL_LAP: u64 = 192 << 20;
+const FIRST_WARMING_LAP: u64 = 16 << 20;
+/// The smallest snapshot takes as long as getting this much fresh memory.
+const FORK_IN_FRESH_BYTES: u64 = 2 << 20;
 /// Copy-on-write, and freeing the old copy.
 const SECONDS_PER_REWRITTEN_BYTE: f64 = 1e-9;
 
@@ -51,6 +54,17 @@ pub fn has_outgrown(priced_bytes: u64, private_bytes: u64) -> bool {
 pub fn schedule_of_trial(private_bytes: u64, log_memory: u64) -> Schedule {
     let cost = Cost { private_bytes, rewritten_bytes: private_bytes, ..Cost::default() };
     Schedule { interval: SHORTEST_INTERVAL, gap: Duration::ZERO, ..schedule(cost, log_memory) }
+}
+
+/// The longest lap for a rank that has passed `passed_bytes` so far, and passes them slowly. A full lap
+/// at once would keep it in fresh pages for seconds. This one has cost about as much in fresh pages as
+/// in snapshots, since rewriting a page costs what a fresh one does.
+pub fn lap_while_warming(passed_bytes: u64, private_bytes: u64) -> u64 {
+    let balanced = passed_bytes.saturating_mul(FORK_IN_FRESH_BYTES + private_bytes).isqrt();
+    match private_bytes {
+        ..=SMALL_RANK_BYTES => balanced.max(4 * private_bytes).max(FIRST_WARMING_LAP),
+        _ => u64::MAX,
+    }
 }
 
 pub fn schedule(cost: Cost, log_memory: u64) -> Schedule {
@@ -112,6 +126,14 @@ mod tests {
     fn heavy_traffic_lengthens_a_tiny_ranks_lap() {
         let lap = |traffic| schedule(Cost { traffic, ..rewriting(100 << 10) }, 1 << 30).lap_bytes;
         assert_eq!([1e8, 1e10].map(lap), [SHORTEST_LAP, LONGEST_SMALL_LAP]);
+    }
+
+    #[test]
+    fn a_warming_lap_grows_with_the_root_of_the_traffic_and_spares_larger_ranks() {
+        let mebibytes =
+            |passed: u64, private: u64| lap_while_warming(passed << 20, private << 20) >> 20;
+        assert_eq!([0, 512, 8192].map(|passed| mebibytes(passed, 0)), [16, 32, 128]);
+        assert_eq!([mebibytes(0, 32), mebibytes(0, 1024)], [128, u64::MAX >> 20]);
     }
 
     #[test]

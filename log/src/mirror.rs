@@ -4,11 +4,13 @@
 //! stores, which are noted first and may be repeated. So the daemon can finish them for a rank that
 //! is stopped or dead, and then knows the inbox's end.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use undying_os::fail_point;
+use undying_os::x86_64::{LINE_BYTES, prefetch_for_writing};
 use undying_protocol::link::{Channel, Header, Inbox};
 use undying_protocol::stream::{StreamId, StreamWriter, WORD_BYTES};
 use undying_protocol::{Position, Rank};
@@ -20,6 +22,8 @@ use crate::{Loan, Pool, SEGMENT_BYTES, Turn, Writer};
 
 /// A sender leaves a segment empty only by dying at the instant that it has opened it.
 const MOST_EMPTY_SEGMENTS: u64 = 256;
+/// How much is fetched between two reads of a socket.
+const WARM_BYTES: usize = 32 * LINE_BYTES;
 
 pub struct Mirror {
     pool: Arc<Pool>,
@@ -31,12 +35,14 @@ pub struct Mirror {
     is_settled: bool,
     /// The slot that was last written.
     slot: usize,
+    /// The memory that frames like the last one will fill, and that has not been fetched yet.
+    cold: Range<usize>,
 }
 
 impl Mirror {
     /// For a daemon, with a `permit` of 0. It must [`Inbox::settle`] first.
     pub fn new(pool: Arc<Pool>, peer: Rank, permit: u64) -> Mirror {
-        Mirror { pool, peer, tail: Position::START, permit, is_settled: false, slot: 0 }
+        Mirror { pool, peer, tail: Position::START, permit, is_settled: false, slot: 0, cold: 0..0 }
     }
 
     #[inline]
@@ -80,6 +86,17 @@ impl Mirror {
         let loan = self.loan();
         loan.store(channel, self.tail);
         loan.end_turn();
+    }
+
+    /// Fetches a little more of the memory that the next frames will be read into.
+    #[inline]
+    pub fn warm(&mut self) {
+        if !self.cold.is_empty() {
+            let slot = self.pool.volume().slot_address(self.slot);
+            let lines = self.cold.clone().take(WARM_BYTES).step_by(LINE_BYTES);
+            lines.for_each(|at| prefetch_for_writing(slot.wrapping_add(at)));
+            self.cold.start += WARM_BYTES;
+        }
     }
 
     /// Adds to a settled inbox all that it lacks of the peer's stream in this host's memory.
@@ -193,6 +210,8 @@ impl Inbox for Mirror {
         self.commit(self.tail, frame.start, frame.first.0);
         self.loan().permit.fetch_and(!PUBLISHING, SeqCst);
         self.tail = frame.end();
+        let next = offset_of(self.tail);
+        self.cold = next..SEGMENT_BYTES.min(next + 4 * frame.size);
         true
     }
 }

@@ -54,6 +54,8 @@ struct State {
     is_growing: bool,
     /// The slots before this have their pages, though the last few may not be in the directory yet.
     prepared: usize,
+    /// By stream index, the last segment that it shared with another.
+    last_shared: BTreeMap<usize, u64>,
     throttles: BTreeMap<Rank, Throttle>,
 }
 
@@ -157,6 +159,7 @@ impl Pool {
             }
             return;
         };
+        self.state().last_shared.insert(segment.stream().index(), segment.number());
         let (entry, first) = (&volume.directory()[slot], volume.first_word(slot));
         publication::reuse_with(entry, first, reference_to(original).0, segment.0);
         fail_point::reach("segment-shared");
@@ -216,8 +219,11 @@ impl Pool {
         let volume = self.volume();
         let slot = volume.directory().len().min(self.host.layout.slots - 1);
         volume.slots_used().fetch_max(slot as u64 + 1, Release);
-        // Most streams never fill their first segment. For the others, one call beats 64 faults.
-        state.is_growing = segment.number() > 0;
+        // Most streams never fill their first segment, nor one that follows a shared payload. For the
+        // others, one call beats 64 faults.
+        let last_shared = state.last_shared.get(&segment.stream().index());
+        state.is_growing =
+            segment.number().checked_sub(1).is_some_and(|it| Some(&it) != last_shared);
         if state.is_growing && slot >= state.prepared {
             self.populate(slot);
         }

@@ -319,6 +319,9 @@ fn transfer(
                 break;
             }
         }
+        if !moved {
+            inbox.warm();
+        }
         fail_point::reach("borrower-received");
     }
     Ok(moved)

@@ -126,7 +126,8 @@ pub fn send(call: &mut Call, buf: Buffer, dest: i32, tag: i32, comm: Handle, for
     {
         // SAFETY: the entry point vouched for the buffer.
         let bytes = unsafe { std::slice::from_raw_parts(buf.address.raw, size) };
-        route.send_bytes(&mut call.guard, bytes, element);
+        let may_hold = matches!(form, Form::Nonblocking(_));
+        call.guard.holding_if(may_hold, |guard| route.send_bytes(guard, bytes, element));
         return match form {
             Form::Nonblocking(out) => request::give(
                 out,

@@ -92,7 +92,7 @@ impl Transfer {
             }
             Transfer::Send { route, data, .. } => {
                 if let Some(route) = route {
-                    guard.without_blocking(|guard| route.send(guard, data));
+                    guard.holding_if(true, |guard| route.send(guard, data));
                 }
                 Activity::Finished(Status::EMPTY.into())
             }

@@ -31,6 +31,7 @@ pub(super) struct Snapshots {
     pause: Duration,
     /// Bytes a second. It falls slowly, since a shorter lap gives back pages that are dear to get again.
     traffic: f64,
+    passed_bytes: u64,
     earliest: Duration,
     refusals: u32,
     /// When the last one was taken, or the rank joined, and the size that the schedule assumes.
@@ -75,10 +76,7 @@ impl Session {
         }
         self.life.snapshots = Some(Snapshots { since: now(), ..Snapshots::default() });
         // What the program will allocate is not known yet, so the first look comes early.
-        self.schedule_snapshot(
-            tether,
-            policy::schedule(Cost::default(), tether.settings().log_memory),
-        );
+        self.schedule_by_cost(tether, Cost::default());
     }
 
     pub(super) fn takes_snapshots(&self) -> bool {
@@ -158,9 +156,10 @@ impl Session {
         let mut copying = Duration::ZERO;
         match &taken {
             Ok(_) => {
-                let traffic = self.endpoint.medium.take_traffic() as f64;
+                let traffic = self.endpoint.medium.take_traffic();
+                state.passed_bytes += traffic;
                 let span = began.saturating_sub(state.since).as_secs_f64();
-                state.traffic = (traffic / span.max(1e-3)).max(state.traffic * TRAFFIC_KEPT);
+                state.traffic = (traffic as f64 / span.max(1e-3)).max(state.traffic * TRAFFIC_KEPT);
                 let copying_began = now();
                 state.unshared_bytes = state.unsharing.apply();
                 // Like the pause, it may have been long only for want of a core.
@@ -185,7 +184,7 @@ impl Session {
         };
         // A refusal costs next to nothing, and its cause may soon be gone.
         let cost = if taken.is_ok() { cost } else { Cost::default() };
-        self.schedule_snapshot(tether, policy::schedule(cost, tether.settings().log_memory));
+        self.schedule_by_cost(tether, cost);
         taken.is_ok()
     }
 
@@ -211,6 +210,16 @@ impl Session {
             gap: Duration::ZERO,
             ..schedule
         })
+    }
+
+    fn schedule_by_cost(&mut self, tether: &Tether, cost: Cost) {
+        let mut schedule = policy::schedule(cost, tether.settings().log_memory);
+        let is_slow = self.endpoint.medium.crowded || tether.host.uses_sockets();
+        if let Some(state) = self.life.snapshots.as_ref().filter(|it| is_slow && it.refusals == 0) {
+            let longest = policy::lap_while_warming(state.passed_bytes, cost.private_bytes);
+            schedule.lap_bytes = schedule.lap_bytes.min(longest);
+        }
+        self.schedule_snapshot(tether, schedule);
     }
 
     fn schedule_snapshot(&mut self, tether: &Tether, schedule: Schedule) {

@@ -109,11 +109,11 @@ impl Sockets {
 }
 
 impl Guard {
-    /// What `send` sends may wait, to share a write with the messages after it. It leaves when the rank
-    /// next waits or polls, or within milliseconds if it does neither.
+    /// If `may_hold`, what `send` sends may wait, to share a write with the messages after it. It leaves
+    /// when the rank next waits or polls, or within milliseconds if it does neither.
     #[inline(always)]
-    pub fn without_blocking<T>(&mut self, send: impl FnOnce(&mut Guard) -> T) -> T {
-        self.endpoint.medium.sockets.may_hold = true;
+    pub fn holding_if<T>(&mut self, may_hold: bool, send: impl FnOnce(&mut Guard) -> T) -> T {
+        self.endpoint.medium.sockets.may_hold = may_hold;
         let result = send(self);
         self.endpoint.medium.sockets.may_hold = false;
         result

@@ -16,6 +16,7 @@ const YIELDS_WITH_A_CORE: u32 = 20_000;
 const YIELDS_WHEN_CROWDED: u32 = 100;
 /// The processor fetches enough for a smaller message by itself, and a larger one passes its caches by.
 const WARMED: RangeInclusive<usize> = 256..=FLIT_BYTES;
+const WARMINGS_PER_SYSTEM_CALL: u32 = 4;
 /// How long a replay waits for another thread to make the call that unblocks this one.
 const PATIENCE_WITH_THREADS: Duration = Duration::from_secs(10);
 
@@ -94,10 +95,13 @@ impl Guard {
     #[inline]
     fn spin(&mut self, idleness: &mut Idleness) {
         let endpoint = &mut *self.endpoint;
-        if let Some((peer, size)) =
-            endpoint.medium.last_sent.filter(|sent| WARMED.contains(&sent.1))
-        {
-            match endpoint.writer_to(peer).warm(size) {
+        // What goes into a socket is read on this core, and a round then takes a system call.
+        let is_linked = |peer| endpoint.medium.neighbour(peer).is_none();
+        let is_warmed =
+            |&(peer, size): &_| WARMED.contains(&size) || size > FLIT_BYTES && is_linked(peer);
+        if let Some((peer, size)) = endpoint.medium.last_sent.filter(is_warmed) {
+            let steps = if is_linked(peer) { WARMINGS_PER_SYSTEM_CALL } else { 1 };
+            match (0..steps).all(|_| endpoint.writer_to(peer).warm(size)) {
                 true => idleness.rounds -= 1,
                 false => endpoint.medium.last_sent = None,
             }
