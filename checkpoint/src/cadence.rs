@@ -16,6 +16,10 @@ const LEAST_TIME_PER_COST: u32 = 10;
 const LOG_PER_IMAGE_BYTE: u64 = 4;
 /// The log goes on growing while the images are written, so a line is wanted well before it is full.
 const PARTS_OF_CAPACITY: u64 = 4;
+/// A log that is reused is several times as fast as one that grows. So small images are also taken
+/// for this much log, if it is this many times their size.
+const LOG_FOR_SMALL_IMAGES: u64 = 128 << 20;
+const LOG_PER_SMALL_IMAGE_BYTE: u64 = 32;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 
 /// The fullest log of a host's ranks, and what each may hold.
@@ -58,12 +62,14 @@ impl Cadence {
         if let Some(retry) = self.retry.filter(|_| self.has_failed) {
             return elapsed >= retry;
         }
-        elapsed >= self.interval() || elapsed >= self.cost && self.is_much(pressure())
+        elapsed >= self.interval() || elapsed >= self.cost && self.is_much(pressure(), elapsed)
     }
 
-    fn is_much(&self, Pressure { held, log_memory, log_disk }: Pressure) -> bool {
+    fn is_much(&self, Pressure { held, log_memory, log_disk }: Pressure, after: Duration) -> bool {
         let worthwhile = log_memory.max(self.bytes.saturating_mul(LOG_PER_IMAGE_BYTE));
+        let cheap = LOG_FOR_SMALL_IMAGES.max(self.bytes.saturating_mul(LOG_PER_SMALL_IMAGE_BYTE));
         held > worthwhile.min(log_memory.saturating_add(log_disk) / PARTS_OF_CAPACITY)
+            || held > cheap && self.fixed.is_none() && after >= self.cost * LEAST_TIME_PER_COST
     }
 
     pub fn asked(&mut self, now: Instant) {
@@ -127,6 +133,14 @@ mod tests {
         assert!(is_due(&cadence, 3.0, 5 * GIB, 100 * GIB));
         assert!(is_due(&cadence, 3.0, 3 * GIB, 7 * GIB));
         assert!(!is_due(&cadence, 1.0, 3 * GIB, 7 * GIB));
+    }
+
+    #[test]
+    fn small_images_come_sooner_so_that_the_log_is_reused() {
+        let is_due =
+            |bytes, seconds| is_due(&after_images(0.02, bytes), seconds, GIB / 4, 100 * GIB);
+        assert!(is_due(2 << 20, 0.3));
+        assert!(!is_due(2 << 20, 0.1) && !is_due(32 << 20, 0.3));
     }
 
     #[test]

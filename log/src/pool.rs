@@ -269,6 +269,10 @@ impl Pool {
 
     /// Otherwise one burst, or one late snapshot, would set the log's size for good.
     fn give_back_surplus(&self, state: &mut State) {
+        // Between hosts it is a line that frees messages, and all that it frees is needed until the next.
+        if self.id == VolumeId::Messages && self.host.settings.several_hosts {
+            return;
+        }
         let lap = self.lap.load(Relaxed) as usize / SEGMENT_BYTES;
         let (volume, usual) = (self.volume(), lap + lap / 4 + WORKING_SLOTS);
         // Snapshots that are late once tend to be late again, so one more lap goes only by degrees.

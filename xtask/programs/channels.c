@@ -79,7 +79,9 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "stream")) operation = streamed, undying_stream_create(MPI_COMM_WORLD, 0, &stream);
     if (!strcmp(argv[1], "rootless")) operation = rootless, undying_engine_create(MPI_COMM_WORLD, 0, NULL, &engine);
 
-    /* The shorter rounds are the warm-up. */
+    /* The first round opens the connections, and the shorter ones after it are the warm-up. */
+    operation();
+    MPI_Barrier(MPI_COMM_WORLD);
     double elapsed = 0;
     long done = 0;
     for (long repeats = 1; elapsed < atof(argv[3]); repeats *= 2) {

@@ -47,9 +47,10 @@ static double seconds_for(void (*call)(MPI_Comm, int), MPI_Comm comm, long calls
 
 /* Until a log has been trimmed once, it takes fresh pages, which cost more than any strategy. */
 static void warm_up(void) {
-    enum { BLOCK = 32 << 10, EACH_RANK = 192 << 20 };
+    enum { BLOCK = 32 << 10 };
+    const long each_rank = (4L << 30) / size;
     char *blocks = calloc(2 * size, BLOCK);
-    for (long sent = 0; sent < EACH_RANK; sent += (long)size * BLOCK) {
+    for (long sent = 0; sent < each_rank; sent += (long)size * BLOCK) {
         MPI_Alltoall(blocks, BLOCK, MPI_BYTE, blocks + size * BLOCK, BLOCK, MPI_BYTE, MPI_COMM_WORLD);
     }
     free(blocks);

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use undying_integration_tests::{Run, Transport, root};
 
-use crate::bench::{Samples, target};
-use crate::{Result, run};
+use crate::bench::Samples;
+use crate::{Result, given_or_built, run};
 
 const LEAST_GAIN: f64 = 5.0;
 const MOST_COST: f64 = 1.5;
@@ -60,12 +60,7 @@ fn verdict(is_met: bool) -> &'static str {
 }
 
 pub fn main(options: &Options) -> Result<()> {
-    if options.binary.is_none() {
-        let build = ["build", "--release", "--package", "undying"];
-        run(Command::new(env!("CARGO")).args(build).current_dir(root()))?;
-    }
-    let undying = options.binary.clone().unwrap_or_else(|| target().join("release/undying"));
-    let (undying, workshop) = (std::path::absolute(undying)?, tempfile::tempdir()?);
+    let (undying, workshop) = (given_or_built(options.binary.as_deref())?, tempfile::tempdir()?);
     let (source, program) =
         (root().join("xtask/programs/channels.c"), workshop.path().join("channels"));
     run(Command::new(&undying).args(["cc", "-O2", "-o"]).arg(&program).arg(source))?;

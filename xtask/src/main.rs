@@ -41,6 +41,16 @@ fn run(command: &mut Command) -> Result<()> {
     if status.success() { Ok(()) } else { Err(format!("{command:?}: {status}").into()) }
 }
 
+/// The absolute path of the `undying` to measure: the user's, or else a fresh release build.
+fn given_or_built(given: Option<&std::path::Path>) -> Result<std::path::PathBuf> {
+    if let Some(given) = given {
+        return Ok(std::path::absolute(given)?);
+    }
+    let build = ["build", "--release", "--package", "undying"];
+    run(Command::new(env!("CARGO")).args(build).current_dir(undying_integration_tests::root()))?;
+    Ok(bench::target().join("release/undying"))
+}
+
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bench(options) => bench::main(&options),

@@ -1,12 +1,13 @@
 //! Automatic selection against the best forced strategy. Its output is a Markdown table.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use undying_collectives::Op;
 use undying_integration_tests::root;
 
-use crate::bench::{Samples, target};
-use crate::{Result, run};
+use crate::bench::Samples;
+use crate::{Result, given_or_built, run};
 
 /// How much slower than the best strategy the chosen one may be.
 const TOLERANCE: f64 = 1.1;
@@ -24,20 +25,21 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', default_value = "8,1024,65536,1048576")]
     bytes: Vec<usize>,
     /// How often each strategy runs each row.
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..100))]
+    #[arg(long, default_value_t = 31, value_parser = clap::value_parser!(u32).range(1..100))]
     runs: u32,
-    /// The least time that each run measures for.
-    #[arg(long, default_value_t = 0.03)]
+    /// The least time that each run measures for. Many short runs see the same machine.
+    #[arg(long, default_value_t = 0.002)]
     seconds: f64,
     /// Choose from a table that `undying tune` makes first, and not from the built-in one.
     #[arg(long)]
     tune: bool,
+    /// Default: a release build.
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
 }
 
 pub fn main(options: &Options) -> Result<()> {
-    let build = ["build", "--release", "--package", "undying"];
-    run(Command::new(env!("CARGO")).args(build).current_dir(root()))?;
-    let (binary, directory) = (target().join("release/undying"), tempfile::tempdir()?);
+    let (binary, directory) = (given_or_built(options.binary.as_deref())?, tempfile::tempdir()?);
     let undying = |arguments: &[&str]| {
         let mut command = Command::new(&binary);
         command.args(arguments).current_dir(&directory).env("UNDYING_TUNING", "tuning");
