@@ -94,6 +94,8 @@ impl Job {
     pub fn warm_up(&self) -> Option<[&'static str; 3]> {
         match self.ranks {
             1 => None,
+            // Between hosts the log is first reused after a line.
+            2 if self.group == Group::Hosts => Some(["pingpong", "65528", "1.5"]),
             2 => Some(["pingpong", "65528", "0.5"]),
             _ => Some(["alltoall", "65528", "1.5"]),
         }
