@@ -3,7 +3,7 @@
 //! A fresh page costs ten times what it costs to fill one, so a slot that both sides still have
 //! mapped always comes first. No wait here is for another rank: each is bounded.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -22,8 +22,8 @@ const PAUSES_FOR_SPILL: u32 = 100;
 const WORKING_SLOTS: usize = 4;
 /// How many slots may get their pages before they are needed.
 const MOST_PREPARED: usize = 64;
-/// For a writer that takes no snapshots itself.
-const ASSUMED_LAP: u64 = 128 << 20;
+/// For a writer that takes no snapshots itself: the longest lap of a small rank.
+const ASSUMED_LAP: u64 = 192 << 20;
 
 /// The slots of one volume. One process at a time has a pool for it, except that a rank and its
 /// daemon share the inboxes: each takes a slot there by swapping its entry.
@@ -41,7 +41,8 @@ pub struct Pool {
 
 #[derive(Default)]
 struct State {
-    free: VecDeque<usize>,
+    /// Free slots, each after the index of the stream that it last held.
+    free: BTreeSet<(usize, usize)>,
     /// Free slots whose pages were given back. They are taken only instead of growing.
     cold: Vec<usize>,
     /// Free hollow slots. They stay hollow.
@@ -187,7 +188,7 @@ impl Pool {
         self.let_receiver_catch_up(&mut state, segment);
         let mut pauses = 0;
         loop {
-            if let Some(slot) = self.reusable(&mut state) {
+            if let Some(slot) = self.reusable(&mut state, segment.stream()) {
                 state.is_growing = false;
                 return slot;
             }
@@ -251,11 +252,17 @@ impl Pool {
         let _ = self.host.advise(self.volume().slot_range(slot), Advice::LinuxPopulateWrite);
     }
 
-    fn reusable(&self, state: &mut State) -> Option<usize> {
+    /// Another receiver would first have to map the slot, so the stream's own old slots come first.
+    fn reusable(&self, state: &mut State, stream: StreamId) -> Option<usize> {
         if state.free.is_empty() {
             self.search_if_trimmed(state);
         }
-        state.free.pop_front().or_else(|| state.cold.pop().inspect(|&slot| self.populate(slot)))
+        let nearest =
+            state.free.range((stream.index(), 0)..).next().or(state.free.first()).copied();
+        match nearest.and_then(|found| state.free.take(&found)) {
+            Some((_, slot)) => Some(slot),
+            None => state.cold.pop().inspect(|&slot| self.populate(slot)),
+        }
     }
 
     fn search_if_trimmed(&self, state: &mut State) {
@@ -278,7 +285,10 @@ impl Pool {
         // Snapshots that are late once tend to be late again, so one more lap goes only by degrees.
         let surplus = state.free.len().saturating_sub(usual);
         let kept = state.free.len() - surplus + (surplus * 7 / 8).min(lap);
-        for slot in state.free.split_off(kept) {
+        let mut free: Vec<_> = state.free.iter().copied().collect();
+        free.sort_unstable_by_key(|&(_, slot)| slot);
+        for (stream, slot) in free.split_off(kept) {
+            state.free.remove(&(stream, slot));
             let entry = &volume.directory()[slot];
             if self.id != VolumeId::Inbox {
                 entry.store(0, Relaxed);
@@ -299,10 +309,11 @@ impl Pool {
         state.cold.clear();
         let set_aside = self.search_hollow(state);
         for (slot, entry) in self.volume().directory().iter().enumerate() {
-            match !set_aside[slot] && self.is_reusable(entry, &mut state.heads) {
-                true if Segment::in_entry(entry).is_none() => state.cold.push(slot),
-                true => state.free.push_back(slot),
-                false => {}
+            if !set_aside[slot] && self.is_reusable(entry, &mut state.heads) {
+                match Segment::in_entry(entry) {
+                    Some(old) => drop(state.free.insert((old.stream().index(), slot))),
+                    None => state.cold.push(slot),
+                }
             }
         }
     }

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
 
+use undying_os::x86_64::prefetch;
+use undying_protocol::message::FLIT_BYTES;
 use undying_protocol::stream::{Record, StreamId, StreamReader, WORD_BYTES, Word};
 use undying_protocol::{Position, Rank};
 
@@ -170,6 +172,10 @@ impl StreamReader for Reader {
         assert!(size <= SEGMENT_BYTES - offset_of(at));
         loop {
             assert!(self.reach(at), "only published bytes are viewed");
+            if size >= FLIT_BYTES {
+                // The next flit's word can be on its way while this one is copied.
+                prefetch(self.bytes.wrapping_add(offset_of(at) + size));
+            }
             // SAFETY: the range is within the current segment. Published bytes change only when
             // the slot is reused, and then the result is thrown away.
             let result =

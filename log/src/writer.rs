@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use undying_os::x86_64::{LINE_BYTES, prefetch_for_writing};
 use undying_protocol::Position;
+use undying_protocol::message::FLIT_BYTES;
 use undying_protocol::stream::{MAX_BODY, PADDING, StreamId, StreamWriter, WORD_BYTES, Word};
 
 use crate::epochs::{Custody, Epochs};
@@ -200,6 +201,10 @@ impl StreamWriter for Writer {
         if size + WORD_BYTES > self.room {
             assert!(word.body_size() <= MAX_BODY);
             self.open_next_segment();
+        }
+        if size >= FLIT_BYTES {
+            // The next flit's stores would all queue behind the one that clears this word.
+            prefetch_for_writing(self.next.wrapping_add(2 * size));
         }
         // SAFETY: the record and the word after it fit in the segment, and no reader looks past
         // the word at the tail until that is stored, last.

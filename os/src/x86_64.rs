@@ -1,7 +1,9 @@
 //! Moving bytes to and from the log at the pace of this processor's caches.
 
 use std::arch::asm;
-use std::arch::x86_64::{__cpuid, __m256i, _mm_sfence, _mm256_stream_si256};
+use std::arch::x86_64::{
+    __cpuid, __m256i, _MM_HINT_T0, _mm_prefetch, _mm_sfence, _mm256_stream_si256,
+};
 use std::sync::LazyLock;
 
 pub const LINE_BYTES: usize = 64;
@@ -12,10 +14,17 @@ const STRING_MOVE_BYTES: usize = 2048;
 static LOOP_IS_FASTER: LazyLock<bool> =
     LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth" && is_x86_feature_detected!("avx2"));
 
-/// Fetches a line of memory, ready to be written. Any address will do.
+/// Fetches a line of memory. Any address will do.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    // SAFETY: it is a hint, which never faults and changes nothing that a program can see.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
+}
+
+/// The same, ready to be written.
 #[inline(always)]
 pub fn prefetch_for_writing(address: *const u8) {
-    // SAFETY: it is a hint, which never faults and changes nothing that a program can see.
+    // SAFETY: as above.
     unsafe { asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
 }
 

@@ -7,7 +7,7 @@ from petsc4py import PETSc
 
 SIDE = 400
 
-grid = PETSc.DMDA().create((SIDE, SIDE), stencil_width=1)
+grid = PETSc.DMDA().create((SIDE, SIDE), stencil_type="star", stencil_width=1)
 matrix = grid.createMatrix()
 # The matrix has the stencil's pattern, and these give its values.
 columns, rows = (matrix.getValuesCSR()[index] for index in (1, 0))

@@ -92,12 +92,12 @@ impl Job {
     /// The arguments of a first case that nobody looks at, in which the log gets its pages. What that
     /// costs is measured by [`Group::Warming`].
     pub fn warm_up(&self) -> Option<[&'static str; 3]> {
-        match self.ranks {
-            1 => None,
-            // Between hosts the log is first reused after a line.
-            2 if self.group == Group::Hosts => Some(["pingpong", "65528", "1.5"]),
-            2 => Some(["pingpong", "65528", "0.5"]),
-            _ => Some(["alltoall", "65528", "1.5"]),
+        match self.group {
+            Group::Clock => None,
+            Group::Crowded => Some(["alltoall", "65528", "2.5"]),
+            // An inbox needs its pages too, and between hosts the log is first reused after a line.
+            Group::Tcp | Group::Hosts => Some(["pingpong", "65528", "1.5"]),
+            _ => Some(["pingpong", "65528", "0.6"]),
         }
     }
 
