@@ -5,6 +5,9 @@ use undying_protocol::endpoint::{Endpoint, Medium};
 
 use super::{Channel, ChannelId, Channels, Machine, Mail, Parcels, Plug, Result, Sort};
 
+/// The largest buffer that an engine keeps for its next mail.
+const SPARE_BYTES: usize = 64 << 20;
+
 /// The channel's port and its machine, which must be of the named sort.
 macro_rules! parts {
     ($channels:expr, $id:expr, $sort:ident) => {
@@ -29,8 +32,8 @@ impl Channels {
     /// Ends the life of the mail that was picked up last.
     pub fn discard_mail(&mut self, id: ChannelId) -> Result {
         let (port, engine) = parts!(self, id, Engine);
-        if let Some(mail) = engine.picked_up.take() {
-            port.keep_spare(mail.body);
+        if let Some(mail) = engine.picked_up.take().filter(|mail| mail.body.len() <= SPARE_BYTES) {
+            port.spare = mail.body;
         }
         Ok(())
     }

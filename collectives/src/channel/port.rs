@@ -10,9 +10,6 @@ use super::packet::{Head, Lane, Wire};
 
 /// How many steps one look at a source takes, so that a flood cannot hold up the program's call.
 const BATCH: usize = 64;
-/// How many buffers an engine keeps for its next mail, and their size in all.
-const SPARES: usize = 16;
-const SPARE_BYTES: usize = 64 << 20;
 
 /// Where a channel lives: a context of its own, among the ranks of a communicator.
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,9 +27,9 @@ pub(super) struct Port {
     relayed: BTreeMap<(u32, usize), u64>,
     #[serde(skip)]
     intakes: Vec<Intake>,
-    /// The memory of mail that the program has finished with, the latest last.
+    /// The memory of the last mail that the program has finished with.
     #[serde(skip)]
-    spares: Vec<Vec<u8>>,
+    pub spare: Vec<u8>,
     /// Scratch space for the receivers of one packet.
     #[serde(skip)]
     audience: Vec<Rank>,
@@ -50,17 +47,8 @@ impl Port {
         sources.dedup();
         sources.retain(|&source| source != address.rank);
         let sources = sources.into_iter().map(|source| address.members[source]).collect();
-        let (relayed, intakes, spares, audience) = Default::default();
-        Port { address, sources, relayed, intakes, spares, audience }
-    }
-
-    /// Several pieces of mail may come before one is picked up, and fresh pages cost more than the copy.
-    pub fn keep_spare(&mut self, buffer: Vec<u8>) {
-        self.spares.push(buffer);
-        let bytes = |spares: &[Vec<u8>]| spares.iter().map(Vec::capacity).sum::<usize>();
-        while self.spares.len() > SPARES || bytes(&self.spares) > SPARE_BYTES {
-            self.spares.remove(0);
-        }
+        let (relayed, intakes, spare, audience) = Default::default();
+        Port { address, sources, relayed, intakes, spare, audience }
     }
 }
 
@@ -73,7 +61,7 @@ impl<M: Medium, B: Buffer> Plug<'_, M, B> {
         for index in 0..sources {
             for _ in 0..BATCH {
                 let (source, intake) = (self.port.sources[index], &mut self.port.intakes[index]);
-                match self.endpoint.take_unasked(source, context, intake, &mut self.port.spares) {
+                match self.endpoint.take_unasked(source, context, intake, &mut self.port.spare) {
                     Taken::Nothing => break,
                     Taken::Moved => {}
                     Taken::Message(mut body) => handle(self, Head::split_off(&mut body), body),

@@ -23,11 +23,10 @@ pub enum Taken {
 
 /// Fresh pages cost more than the copy, so a buffer of about the right size is used again.
 #[inline]
-fn room_for(Logged { header, .. }: &Logged, spares: &mut Vec<Vec<u8>>) -> Vec<u8> {
-    let fits = |spare: &Vec<u8>| (header.size..=2 * header.size).contains(&spare.capacity());
-    match spares.iter().rposition(fits) {
-        Some(index) => spares.remove(index),
-        None => Vec::with_capacity(header.size),
+fn room_for(Logged { header, .. }: &Logged, spare: &mut Vec<u8>) -> Vec<u8> {
+    match (header.size..=2 * header.size).contains(&spare.capacity()) {
+        true => std::mem::take(spare),
+        false => Vec::with_capacity(header.size),
     }
 }
 
@@ -44,14 +43,14 @@ fn copy_published(flits: &mut Flits, reader: &mut impl StreamReader, bytes: &mut
 }
 
 impl<M: Medium, B: Buffer> Endpoint<M, B> {
-    /// One step towards the next message that `source` sent in `context`. It may take one of `spares`.
+    /// One step towards the next message that `source` sent in `context`. It may use up `spare`.
     #[inline]
     pub fn take_unasked(
         &mut self,
         source: Rank,
         context: Context,
         intake: &mut Intake,
-        spares: &mut Vec<Vec<u8>>,
+        spare: &mut Vec<u8>,
     ) -> Taken {
         let (mut moved, mut is_behind) = (false, false);
         for (class, copy) in CLASSES.into_iter().zip(&mut intake.0) {
@@ -59,7 +58,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             let Some(id) = self.pending.find(&pattern) else { continue };
             let message = *self.pending.get(id);
             let (flits, bytes) =
-                copy.get_or_insert_with(|| (message.flits(), room_for(&message, spares)));
+                copy.get_or_insert_with(|| (message.flits(), room_for(&message, spare)));
             moved |= copy_published(flits, &mut self.inbound[source.index()].reader, bytes);
             if let Some((flits, bytes)) = copy.take_if(|(flits, _)| flits.is_complete()) {
                 self.pending.claim(id);
@@ -79,7 +78,7 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             self.take_in(source);
             return Taken::Moved;
         }
-        let (mut flits, mut bytes) = (next.flits(), room_for(&next, spares));
+        let (mut flits, mut bytes) = (next.flits(), room_for(&next, spare));
         copy_published(&mut flits, &mut inbound.reader, &mut bytes);
         self.complete_flits(&next, &flits);
         Taken::Message(bytes)
