@@ -1,7 +1,8 @@
 /* Usage: bench [OPERATION BYTES SECONDS]...
  *
  * For each, prints `OPERATION BYTES TIME`: the seconds that one message or one collective takes. It
- * warms up for half of SECONDS, and then times one batch of about SECONDS. It compiles against any MPI. */
+ * warms up for at least half of SECONDS, and then times one batch of about SECONDS. It compiles against
+ * any MPI. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +11,8 @@
 
 #define WORLD MPI_COMM_WORLD
 enum { STREAM_WINDOW = 4, RATE_WINDOW = 64, QUEUE_DEPTH = 1024 };
+/* A log is reused only after several large messages, however long they take. */
+static const long LARGE_BYTES = 16L << 20, LARGE_WARM_UP_BYTES = 2L << 30;
 
 static int rank, ranks, peer, bytes, doubles;
 static char *sent, *received;
@@ -157,7 +160,10 @@ static double batch(const struct operation *operation, long count) {
 static double measure(const struct operation *operation, double seconds) {
     long count = 1;
     double took = batch(operation, 0);
-    for (double spent = 0; spent < seconds / 2; spent += took) took = batch(operation, count *= 2);
+    long least = bytes < LARGE_BYTES ? 0 : LARGE_WARM_UP_BYTES / bytes;
+    for (double spent = 0; spent < seconds / 2 || count < least; spent += took) {
+        took = batch(operation, count *= 2);
+    }
     count = 2 * (long)(count * seconds / took / 2 + 1);
     return batch(operation, count) / count / operation->messages;
 }

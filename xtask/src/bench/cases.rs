@@ -73,8 +73,7 @@ impl Case {
             0 => usual,
             1 => 2.0 * usual,
             2..16 => 4.0 * usual,
-            16..64 => 8.0 * usual,
-            _ => 24.0 * usual,
+            _ => 8.0 * usual,
         }
     }
 }

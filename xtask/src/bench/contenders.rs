@@ -147,7 +147,8 @@ impl Contender {
             }
         };
         if !matches!(job.group, Group::Start | Group::Programs) {
-            command.args(job.warm_up().filter(|_| !self.is_capped(job)).into_iter().flatten());
+            command
+                .args(job.warm_up().filter(|_| self == Contender::Undying).into_iter().flatten());
             for case in &job.cases {
                 let numbers = [case.size.to_string(), case.seconds(seconds).to_string()];
                 command.arg(case.operation).args(numbers);

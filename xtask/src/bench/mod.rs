@@ -30,7 +30,7 @@ pub struct Options {
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// How long a case of small messages is timed for.
-    #[arg(long, default_value_t = 0.1, value_parser = positive)]
+    #[arg(long, default_value_t = 0.08, value_parser = positive)]
     seconds: f64,
     /// Put the results in docs/performance.md, and the plot beside it.
     #[arg(long, conflicts_with_all = ["groups", "only"])]

@@ -44,7 +44,7 @@ fn median(runs: u32, mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
 
 pub fn warming(runs: u32) -> Result<Vec<Verdict>> {
     let mut losses = Vec::new();
-    for size in [64 * KIB, MIB, 16 * MIB] {
+    for size in [64 * KIB, MIB, 16 * MIB, 64 * MIB] {
         losses.push((size, median(runs, || Ok(probe((2, "warming", size), |_| Ok(()))?.1))?));
     }
     let found = losses.iter().map(|&(size, loss)| format!("{loss:.2} s at {}", bytes(size)));
