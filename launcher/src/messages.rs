@@ -90,6 +90,8 @@ pub enum Down {
         channels: Vec<Channel>,
         salvage: PathBuf,
     },
+    /// *Asked.* The files have been rolled back. Do so on the host's own disks, into this folder.
+    RollBack(Vec<undying_undo::Restored>, PathBuf),
     /// Every rank is through, so wrappers may go on.
     Release,
     /// The job has got `SIGTERM`, and a last line is being made.

@@ -24,6 +24,7 @@
 
 #![forbid(unsafe_code)]
 
+mod elsewhere;
 mod entry;
 mod facts;
 mod generations;
@@ -31,6 +32,7 @@ mod mounts;
 mod rollback;
 mod store;
 
+pub use elsewhere::{Restored, roll_back_here};
 pub use entry::Excerpt;
 pub use facts::{Facts, FileId, descriptor_path, path_of, refresh};
 pub use generations::{begin, forget, sync};

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use rustix::fs::FileType;
 
 use crate::entry::{self, Before, Excerpt, Layout, Original};
-use crate::{Facts, FileId, generations};
+use crate::{Facts, FileId, Restored, generations};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -22,6 +22,8 @@ pub enum Error {
     Lost(PathBuf),
     #[error("{} was changed by something other than the job's ranks", .0.display())]
     Changed(PathBuf),
+    #[error("{} was changed on a disk of that host's own, and is older than the point to go back to", .0.display())]
+    Local(PathBuf),
     #[error("cannot restore {}: {source}", path.display())]
     Io { path: PathBuf, source: io::Error },
 }
@@ -35,6 +37,8 @@ pub struct Rollback {
     pub displaced: Option<PathBuf>,
     /// A rank had started other processes. They will run again.
     pub had_children: bool,
+    /// For [`crate::roll_back_here`] on the job's other hosts, with the folder to displace into.
+    pub restored: (Vec<Restored>, PathBuf),
 }
 
 /// Restores every path that the job has touched since `generation` began, and begins that anew. Older
@@ -80,12 +84,50 @@ pub fn roll_back(job_dir: &Path, generation: u64) -> Result<Rollback, Error> {
 
     let had_children = work.layout.children().exists();
     generations::begin(job_dir, generation).map_err(about(&work.layout.root))?;
+    let outcome = |path: &PathBuf| match Facts::at(path).ok()? {
+        Some(now) if !now.is_regular() => None,
+        now => Some(Restored { path: path.into(), file: now.map(|it| (it.length, it.modified)) }),
+    };
+    let restored = (names.keys().filter_map(outcome).collect(), work.displaced.clone());
     let displaced = Some(work.displaced).filter(|folder| folder.exists());
-    Ok(Rollback { paths: names.len(), displaced, had_children })
+    Ok(Rollback { paths: names.len(), displaced, had_children, restored })
 }
 
-fn about(path: &Path) -> impl FnOnce(io::Error) -> Error {
+pub(crate) fn about(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |source| Error::Io { path: path.into(), source }
+}
+
+pub(crate) fn place_in(displaced: &Path, path: &Path) -> io::Result<PathBuf> {
+    let place = displaced.join(path.strip_prefix("/").unwrap_or(path));
+    fs::create_dir_all(place.parent().unwrap_or(displaced))?;
+    Ok(place)
+}
+
+/// A file is copied unless it `may_be_renamed`.
+pub(crate) fn move_tree(
+    from: &Path,
+    to: &Path,
+    may_be_renamed: &dyn Fn(FileId) -> bool,
+) -> io::Result<()> {
+    let Some(now) = Facts::at(from)? else { return Ok(()) };
+    if now.kind == FileType::Directory {
+        fs::create_dir(to)?;
+        for child in fs::read_dir(from)? {
+            let name = child?.file_name();
+            move_tree(&from.join(&name), &to.join(&name), may_be_renamed)?;
+        }
+        fs::set_permissions(to, Permissions::from_mode(now.permissions | 0o700))?;
+        return fs::remove_dir(from);
+    }
+    if may_be_renamed(now.id) && fs::rename(from, to).is_ok() {
+        return Ok(());
+    }
+    match now.kind {
+        FileType::RegularFile => drop(fs::copy(from, to)?),
+        FileType::Symlink => symlink(fs::read_link(from)?, to)?,
+        _ => {}
+    }
+    fs::remove_file(from)
 }
 
 fn unused_folder(job_dir: &Path) -> PathBuf {
@@ -132,7 +174,8 @@ impl Work {
             }
             Before::Special if !now.is_regular() => Ok(()),
             Before::File(id) if *id == now.id => self.set_aside_changes(path, now),
-            _ => self.move_tree(path, &self.place_for(path)?),
+            // An original is about to get its old bytes back, so what it holds now needs a file of its own.
+            _ => move_tree(path, &self.place_for(path)?, &|id| !self.originals.contains(&id)),
         }
     }
 
@@ -155,32 +198,7 @@ impl Work {
     }
 
     fn place_for(&self, path: &Path) -> io::Result<PathBuf> {
-        let place = self.displaced.join(path.strip_prefix("/").unwrap_or(path));
-        fs::create_dir_all(place.parent().unwrap_or(&self.displaced))?;
-        Ok(place)
-    }
-
-    fn move_tree(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let Some(now) = Facts::at(from)? else { return Ok(()) };
-        if now.kind == FileType::Directory {
-            fs::create_dir(to)?;
-            for child in fs::read_dir(from)? {
-                let name = child?.file_name();
-                self.move_tree(&from.join(&name), &to.join(&name))?;
-            }
-            fs::set_permissions(to, Permissions::from_mode(now.permissions | 0o700))?;
-            return fs::remove_dir(from);
-        }
-        // An original is about to get its old bytes back, so what it holds now needs a file of its own.
-        if !self.originals.contains(&now.id) && fs::rename(from, to).is_ok() {
-            return Ok(());
-        }
-        match now.kind {
-            FileType::RegularFile => drop(fs::copy(from, to)?),
-            FileType::Symlink => symlink(fs::read_link(from)?, to)?,
-            _ => {}
-        }
-        fs::remove_file(from)
+        place_in(&self.displaced, path)
     }
 
     fn restore(&self, path: &Path, before: &Before) -> io::Result<()> {

@@ -296,6 +296,7 @@ impl Agent {
             Down::Check(channels) => self.reply(self.check_channels(&channels)),
             Down::Vacate(ranks) => self.vacate(&ranks)?,
             Down::Fence { ranks, channels, salvage } => self.fence(ranks, channels, salvage),
+            Down::RollBack(restored, displaced) => self.roll_back(&restored, &displaced),
             Down::Release => self.release_all(),
             Down::Terminating => self.prepare_for_last_line(),
             Down::Signal(signal) => {

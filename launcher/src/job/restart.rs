@@ -1,11 +1,13 @@
 //! Rung 4: every rank goes back to the last committed line, or to `main`, and the files go with them.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use undying_checkpoint::store::Verified;
 use undying_os::fail_point;
 use undying_protocol::ladder::{self, JOB_RESTARTS, Rung, Situation};
 use undying_record::format::Event as Note;
+use undying_undo::Restored;
 
 use super::Job;
 use super::lines::{Offer, Offers};
@@ -108,6 +110,7 @@ impl Job {
                 displaced.display()
             ));
         }
+        self.roll_back_hosts(rollback.restored)?;
         if rollback.had_children {
             self.notice("processes that the ranks had started will run again".into());
         }
@@ -120,6 +123,29 @@ impl Job {
         reason.into_iter().for_each(|reason| self.note(Note::Restarted { reason }));
         self.start_all();
         Ok(())
+    }
+
+    fn roll_back_hosts(
+        &mut self,
+        (restored, displaced): (Vec<Restored>, PathBuf),
+    ) -> Result<(), Error> {
+        let hosts = self.hosts.live().filter(|_| self.hosts.are_several() && !restored.is_empty());
+        let order = |host: usize| {
+            (
+                host,
+                Down::RollBack(
+                    restored.clone(),
+                    displaced.join(format!("on-{}", self.hosts[host].name)),
+                ),
+            )
+        };
+        // A host that is lost meanwhile takes its disks along.
+        self.ask(hosts.map(order).collect()).into_iter().try_for_each(|reply| match reply {
+            Some(Reply::Refused(reason)) => {
+                Err(Error::Host(format!("cannot put the job's files back: {reason}")))
+            }
+            _ => Ok(()),
+        })
     }
 
     fn set_base(&mut self, line: Option<Verified>) {

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use undying_integration_tests::{Job, Lab, Outcome, Run, Signal, lammps, program, source};
+use undying_integration_tests::{Job, Lab, Outcome, Run, Signal, lammps, program, python, source};
 
 use super::{RANKS, assert_same_results, dice, rounds, with_inputs};
 
@@ -156,4 +156,23 @@ fn lammps_keeps_its_log_its_dump_and_its_two_restart_files() {
         Vec::from_iter(text.lines().filter(|it| it.starts_with("Loop time")).map(str::to_owned))
     };
     assert_eq!(timings(&log), timings(&outcome.stdout), "{outcome}");
+}
+
+#[test]
+fn a_restart_of_the_job_empties_each_hosts_own_disk() {
+    // Each host has a /run of its own.
+    let script = "import sys; from mpi4py import MPI
+with open('/run/tally', 'a') as file: file.write('x')
+print('up', flush=True); sys.stdin.read(); MPI.COMM_WORLD.barrier(); print(open('/run/tally').read())";
+    let lab = Lab::ssh(5);
+    let run = Run::new(3, python()).args(["-c", script]).options(["--job-dir", "job"]);
+    let job = lab
+        .on("head", run.options(["--hosts", "n1,n2,n3", "--spare", "n4", "--spare", "n5"]))
+        .start();
+    job.wait_for_stdout("up\nup\nup\n");
+    ["n2", "n3"].into_iter().for_each(|host| lab.kill(host));
+    job.wait_for_stderr("restarting the whole job", 1);
+    let outcome = job.succeed();
+    assert_eq!(outcome.sorted_lines(), ["up", "up", "up", "x", "x", "x"], "{outcome}");
+    assert_eq!(outcome.file("job/displaced/1/on-n1/run/tally"), b"x");
 }
