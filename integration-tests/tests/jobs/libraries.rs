@@ -34,7 +34,8 @@ fn assert_suite_ran(outcome: &Outcome, ranks: u32) {
 
 #[test]
 fn mpi4py_passes_its_own_suite() {
-    for ranks in 1..=3 {
+    // The next test has two.
+    for ranks in [1, 3] {
         assert_suite_ran(&mpi4py_suite(ranks).succeed(), ranks);
     }
 }
