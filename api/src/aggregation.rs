@@ -4,23 +4,11 @@ use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use undying_runtime::channel::{self, ChannelId, Shape, Sort};
+use undying_runtime::channel::{ChannelId, Shape, Sort};
 
-use crate::memory::encode_into;
+use crate::encoding::encode_into;
 use crate::world::enter;
-use crate::{Communicator, Message, Result};
-
-/// The way that bundles of messages take. Every rank must ask for the same.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Routing {
-    /// Direct for brackets on up to 16 ranks and streams on up to 256, and the mesh beyond.
-    #[default]
-    Auto,
-    /// A bundle for each receiver.
-    Direct,
-    /// Two hops, so that each of `p` ranks talks to about `2√p` others.
-    Mesh,
-}
+use crate::{Communicator, Message, Result, Routing};
 
 /// What brackets and streams have in common.
 #[derive(Debug)]
@@ -81,24 +69,19 @@ pub struct Stream<T>(Handle<T>);
 /// Making brackets and streams is collective, though it sends nothing. One that is dropped goes on
 /// relaying, until [`World::leave`](crate::World::leave) drains it.
 impl Communicator {
-    fn open<T>(&self, shape: fn(channel::Routing) -> Shape, routing: Routing) -> Result<Handle<T>> {
-        let shape = shape(match routing {
-            Routing::Auto => channel::Routing::Auto,
-            Routing::Direct => channel::Routing::Direct,
-            Routing::Mesh => channel::Routing::Mesh,
-        });
+    fn open<T>(&self, shape: Shape) -> Result<Handle<T>> {
         let id = enter()?.open_channel(&self.inner, shape, None)?;
         Ok(Handle { id, bytes: Vec::new(), values: PhantomData })
     }
 
     /// Brackets for messages of type `T`.
     pub fn brackets<T>(&self, routing: Routing) -> Result<Brackets<T>> {
-        self.open(Shape::Brackets, routing).map(Brackets)
+        self.open(Shape::Brackets(routing)).map(Brackets)
     }
 
     /// A stream for messages of type `T`.
     pub fn stream<T>(&self, routing: Routing) -> Result<Stream<T>> {
-        self.open(Shape::Stream, routing).map(Stream)
+        self.open(Shape::Stream(routing)).map(Stream)
     }
 }
 

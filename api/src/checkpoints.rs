@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::communicator::{Inner, REGISTRY};
+use crate::encoding::{decode, encode};
 use crate::error::ensure;
-use crate::memory::{decode, encode};
 use crate::world::enter;
 use crate::{Error, ErrorKind, Result};
 

@@ -3,21 +3,15 @@
 use bytemuck::Pod;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use undying_runtime::Operation;
 use undying_runtime::collective::{Collective, Items, Root, Task};
-use undying_runtime::{Data, Operation};
 
+use crate::encoding::{decode, encode};
 use crate::error::ensure;
-use crate::memory::{Lent, decode, encode, zeroed};
+use crate::memory::{Lent, zeroed};
 use crate::reduce::{Reduction, bind};
 use crate::world::enter;
 use crate::{Communicator, Result};
-
-/// `whole`, cut into consecutive blocks of these lengths.
-fn cut(whole: &Data, lens: impl Iterator<Item = usize>) -> Items {
-    let parts =
-        lens.scan(0, |start, len| Some(whole.part(std::mem::replace(start, *start + len), len)));
-    Items::Listed(parts.collect())
-}
 
 fn decode_each<T: DeserializeOwned>(mut bytes: &[u8], lens: &[usize]) -> Result<Vec<T>> {
     lens.iter().map(|&len| decode(bytes.split_off(..len).expect("the lengths add up"))).collect()
@@ -35,7 +29,7 @@ impl Communicator {
     }
 
     fn root(&self, root: usize) -> Result<Root> {
-        Ok(if self.member(root, "root")? == self.rank() { Root::Here } else { Root::Peer(root) })
+        Ok(self.inner.root(self.member(root, "root")?))
     }
 
     /// A block for each rank.
@@ -127,7 +121,7 @@ impl Communicator {
 
     /// Gives every rank the root's `values`.
     pub fn broadcast<T: Pod>(&self, root: usize, values: &mut [T]) -> Result {
-        run(self.broadcast_task(root, &Lent::output(values)?)?)
+        run(self.broadcast_task(root, &Lent::output(values))?)
     }
 
     /// Combines all ranks' `values` into the root's. The other ranks' stay as they are.
@@ -135,27 +129,27 @@ impl Communicator {
         let (root, len) = (self.root(root)?, values.len());
         let task = self.reduction_task(
             Collective::Reduce { root, len },
-            &Lent::output(values)?,
-            bind(with)?,
+            &Lent::output(values),
+            bind(with),
         );
         run(if root == Root::Here { task } else { Task { output: Items::Absent, ..task } })
     }
 
     /// Combines all ranks' `values`, and gives each the result.
     pub fn all_reduce<T: Pod>(&self, values: &mut [T], with: impl Reduction<T>) -> Result {
-        run(self.all_reduce_task(&Lent::output(values)?, bind(with)?))
+        run(self.all_reduce_task(&Lent::output(values), bind(with)))
     }
 
     /// Gives each rank the combination of its own `values` and those of all lower ranks.
     pub fn scan<T: Pod>(&self, values: &mut [T], with: impl Reduction<T>) -> Result {
         let collective = Collective::Scan { len: values.len() };
-        run(self.reduction_task(collective, &Lent::output(values)?, bind(with)?))
+        run(self.reduction_task(collective, &Lent::output(values), bind(with)))
     }
 
     /// Gives each rank the combination of all lower ranks' `values`. Rank 0's stay as they are.
     pub fn exclusive_scan<T: Pod>(&self, values: &mut [T], with: impl Reduction<T>) -> Result {
         let collective = Collective::Exscan { len: values.len() };
-        let task = self.reduction_task(collective, &Lent::output(values)?, bind(with)?);
+        let task = self.reduction_task(collective, &Lent::output(values), bind(with));
         run(if self.rank() > 0 { task } else { Task { output: Items::Absent, ..task } })
     }
 
@@ -166,36 +160,35 @@ impl Communicator {
         own: &mut [T],
         with: impl Reduction<T>,
     ) -> Result {
-        let (lens, all, own) =
-            (vec![own.len(); self.size()], Lent::input(all)?, Lent::output(own)?);
+        let (lens, all, own) = (vec![own.len(); self.size()], Lent::input(all), Lent::output(own));
         self.blocks_like(&all, &own)?;
         let (input, output) = (Items::elements(all.data), Items::elements(own.data));
         let task = self.task(Collective::ReduceScatter { lens: &lens }, input, output);
-        run(Task { operation: Some(bind(with)?), ..task })
+        run(Task { operation: Some(bind(with)), ..task })
     }
 
     /// Puts every rank's `own` into the root's `all`, in order. Elsewhere `all` may be empty.
     pub fn gather<T: Pod>(&self, root: usize, own: &[T], all: &mut [T]) -> Result {
-        let (root, own, all) = (self.root(root)?, Lent::input(own)?, Lent::output(all)?);
+        let (root, own, all) = (self.root(root)?, Lent::input(own), Lent::output(all));
         let output = if root == Root::Here { self.blocks_like(&all, &own)? } else { Items::Absent };
         run(self.task(Collective::Gather { root }, Items::block(own.data), output))
     }
 
     /// Gives each rank its block of the root's `all` in `own`. Elsewhere `all` may be empty.
     pub fn scatter<T: Pod>(&self, root: usize, all: &[T], own: &mut [T]) -> Result {
-        let (root, all, own) = (self.root(root)?, Lent::input(all)?, Lent::output(own)?);
+        let (root, all, own) = (self.root(root)?, Lent::input(all), Lent::output(own));
         let input = if root == Root::Here { self.blocks_like(&all, &own)? } else { Items::Absent };
         run(self.task(Collective::Scatter { root }, input, Items::block(own.data)))
     }
 
     /// Puts every rank's `own` into every rank's `all`, in order.
     pub fn all_gather<T: Pod>(&self, own: &[T], all: &mut [T]) -> Result {
-        run(self.all_gather_task(&Lent::input(own)?, &Lent::output(all)?)?)
+        run(self.all_gather_task(&Lent::input(own), &Lent::output(all))?)
     }
 
     /// Both slices have a block for each rank. Block `j` of rank `i` becomes block `i` of rank `j`.
     pub fn all_to_all<T: Pod>(&self, outgoing: &[T], incoming: &mut [T]) -> Result {
-        run(self.all_to_all_task(&Lent::input(outgoing)?, &Lent::output(incoming)?)?)
+        run(self.all_to_all_task(&Lent::input(outgoing), &Lent::output(incoming))?)
     }
 }
 
@@ -237,7 +230,7 @@ impl Communicator {
         let (own, mut lens) =
             (encode(own)?, vec![0; if root == self.rank() { self.size() } else { 0 }]);
         self.gather(root, &[own.len()], &mut lens)?;
-        let input = Items::block(Lent::input(&own)?.data);
+        let input = Items::block(Lent::input(&own).data);
         self.collect(Collective::Gather { root: self.root(root)? }, input, &lens)
     }
 
@@ -247,7 +240,7 @@ impl Communicator {
         self.all_gather(&[own.len()], &mut lens)?;
         self.collect(
             Collective::Allgather { uniform: false },
-            Items::block(Lent::input(&own)?.data),
+            Items::block(Lent::input(&own).data),
             &lens,
         )
     }
@@ -262,7 +255,7 @@ impl Communicator {
             if root == self.rank() { self.encode_each(all)? } else { Default::default() };
         let mut len = [0];
         self.scatter(root, &lens, &mut len)?;
-        let input = cut(&Lent::input(&bytes)?.data, lens.into_iter());
+        let input = Items::cut(&Lent::input(&bytes).data, lens.into_iter());
         Ok(self.collect(Collective::Scatter { root: self.root(root)? }, input, &len)?.remove(0))
     }
 
@@ -273,7 +266,11 @@ impl Communicator {
     ) -> Result<Vec<T>> {
         let ((bytes, sent), mut lens) = (self.encode_each(outgoing)?, vec![0; self.size()]);
         self.all_to_all(&sent, &mut lens)?;
-        self.collect(Collective::Alltoall, cut(&Lent::input(&bytes)?.data, sent.into_iter()), &lens)
+        self.collect(
+            Collective::Alltoall,
+            Items::cut(&Lent::input(&bytes).data, sent.into_iter()),
+            &lens,
+        )
     }
 
     fn encode_each<T: Serialize>(&self, values: &[T]) -> Result<(Vec<u8>, Vec<usize>)> {
@@ -294,7 +291,7 @@ impl Communicator {
         run(self.task(
             collective,
             input,
-            cut(&Lent::output(&mut bytes)?.data, lens.iter().copied()),
+            Items::cut(&Lent::output(&mut bytes).data, lens.iter().copied()),
         ))?;
         decode_each(&bytes, lens)
     }

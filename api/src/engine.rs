@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use undying_runtime::channel::{self, ChannelId, Shape, Sort};
 use undying_runtime::session;
 
-use crate::memory::{decode, encode};
+use crate::encoding::{decode, encode};
 use crate::world::{call_back, enter};
 use crate::{Communicator, Result};
 

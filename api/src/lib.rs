@@ -41,6 +41,7 @@ mod aggregation;
 mod checkpoints;
 mod collectives;
 mod communicator;
+mod encoding;
 mod engine;
 mod error;
 mod memory;
@@ -50,7 +51,7 @@ mod scope;
 pub mod strategy;
 mod world;
 
-pub use aggregation::{Brackets, Iteration, Routing, Stream};
+pub use aggregation::{Brackets, Iteration, Stream};
 pub use bytemuck::{self, Pod};
 pub use checkpoints::Checkpoints;
 pub use communicator::Communicator;
@@ -58,6 +59,8 @@ pub use engine::{Decision, Engine, Message, Proposal, Voter};
 pub use error::{Error, ErrorKind, Result};
 pub use point::{ANY_SOURCE, ANY_TAG, Status};
 pub use scope::{Request, Scope, scope};
+#[doc(inline)]
+pub use undying_runtime::channel::Routing;
 pub use world::World;
 
 /// The manual's examples are tested too.

@@ -1,12 +1,12 @@
-//! How the program's slices and values are shown to the runtime.
+//! How the program's slices are shown to the runtime.
 
 use std::any::{TypeId, type_name};
+use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
 
-use bincode::Options;
 use bytemuck::Pod;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use undying_runtime::{Data, Datatype, Element, Number};
 
 use crate::error::ensure;
@@ -27,6 +27,35 @@ pub fn element<T: Pod>() -> Option<Element> {
     None
 }
 
+/// Each is made once, since that costs as much as a small message.
+#[inline]
+pub fn datatype<T: Pod>() -> Rc<Datatype> {
+    type Made = (TypeId, Rc<Datatype>);
+    thread_local! {
+        /// Never dropped, so that the destructor of another thread-local value may communicate.
+        static MADE: ManuallyDrop<RefCell<Vec<Made>>> =
+            const { ManuallyDrop::new(RefCell::new(Vec::new())) };
+    }
+    MADE.with(|made| {
+        let mut made = made.borrow_mut();
+        if let Some((_, known)) = made.iter().find(|(id, _)| *id == TypeId::of::<T>()) {
+            return known.clone();
+        }
+        let new = make_datatype(element::<T>(), size_of::<T>());
+        made.push((TypeId::of::<T>(), new.clone()));
+        new
+    })
+}
+
+#[cold]
+fn make_datatype(element: Option<Element>, size: usize) -> Rc<Datatype> {
+    match element {
+        Some(number) => Datatype::predefined(number, None),
+        None => Datatype::contiguous(size, &Datatype::predefined(Element::Byte, None))
+            .expect("the size of a type fits an `isize`"),
+    }
+}
+
 /// A slice as the runtime sees it. Whoever passes `data` on must finish with it within `'a`.
 pub struct Lent<'a> {
     pub data: Data,
@@ -35,21 +64,17 @@ pub struct Lent<'a> {
 
 impl<'a> Lent<'a> {
     /// For an area that is only read.
-    pub fn input<T: Pod>(values: &'a [T]) -> Result<Lent<'a>> {
+    pub fn input<T: Pod>(values: &'a [T]) -> Lent<'a> {
         Lent::new(values.as_ptr().cast_mut(), values.len())
     }
 
-    pub fn output<T: Pod>(values: &'a mut [T]) -> Result<Lent<'a>> {
+    pub fn output<T: Pod>(values: &'a mut [T]) -> Lent<'a> {
         Lent::new(values.as_mut_ptr(), values.len())
     }
 
-    fn new<T: Pod>(start: *mut T, count: usize) -> Result<Lent<'a>> {
-        let mut datatype = Datatype::predefined(element::<T>().unwrap_or(Element::Byte), None);
-        if element::<T>().is_none() {
-            datatype = Datatype::contiguous(size_of::<T>(), &datatype)?;
-        }
+    fn new<T: Pod>(start: *mut T, count: usize) -> Lent<'a> {
         // SAFETY: it is a slice that is borrowed for `'a`, and any bytes are a valid `Pod`.
-        Ok(Lent { data: unsafe { Data::new(start.cast(), count, datatype) }, loan: PhantomData })
+        Lent { data: unsafe { Data::new(start.cast(), count, datatype::<T>()) }, loan: PhantomData }
     }
 }
 
@@ -63,34 +88,6 @@ pub fn count<T>(bytes: usize) -> Result<usize> {
 pub fn zeroed<T: Pod>(count: usize) -> Result<Vec<T>> {
     bytemuck::try_zeroed_vec(count).map_err(|()| {
         Error::new(ErrorKind::System, format!("no memory for {count} of {}", type_name::<T>()))
-    })
-}
-
-fn encoding() -> impl Options {
-    bincode::options().with_fixint_encoding()
-}
-
-/// Replaces `bytes` with `value`.
-#[inline]
-pub fn encode_into<T: Serialize + ?Sized>(bytes: &mut Vec<u8>, value: &T) -> Result {
-    bytes.clear();
-    encoding().serialize_into(bytes, value).map_err(|error| {
-        Error::new(
-            ErrorKind::Encoding,
-            format!("a {} cannot be encoded: {error}", type_name::<T>()),
-        )
-    })
-}
-
-pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    encode_into(&mut bytes, value).map(|()| bytes)
-}
-
-#[inline]
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    encoding().deserialize(bytes).map_err(|error| {
-        Error::new(ErrorKind::Encoding, format!("the message is no {}: {error}", type_name::<T>()))
     })
 }
 

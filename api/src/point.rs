@@ -8,7 +8,8 @@ use undying_runtime::point::{Route, Selector};
 use undying_runtime::request::Owner;
 
 use crate::communicator::tag;
-use crate::memory::{self, Lent, decode, encode};
+use crate::encoding::{decode, encode};
+use crate::memory::{self, Lent};
 use crate::world::enter;
 use crate::{Communicator, Result};
 
@@ -67,13 +68,13 @@ impl Communicator {
     /// Sends a slice to each of several distinct ranks, which receive it like any other message.
     /// A large one is logged once.
     pub fn multicast<T: Pod>(&self, to: &[usize], tag: i32, values: &[T]) -> Result {
-        let (tag, values) = (self::tag(tag)?, Lent::input(values)?);
+        let (tag, values) = (self::tag(tag)?, Lent::input(values));
         Ok(multicast(&mut enter()?, &self.inner, to, tag, &values.data)?)
     }
 
     /// Sends a slice, and waits until a receive has matched it.
     pub fn send_synchronous<T: Pod>(&self, to: usize, tag: i32, values: &[T]) -> Result {
-        self.route(to, tag)?.send_synchronously(&mut enter()?, &Lent::input(values)?.data);
+        self.route(to, tag)?.send_synchronously(&mut enter()?, &Lent::input(values).data);
         Ok(())
     }
 
@@ -96,7 +97,7 @@ impl Communicator {
         buffer: &mut [T],
     ) -> Result<Status> {
         let selector = self.selector(from.into(), tag.into())?;
-        let outcome = selector.receive(&mut enter()?, &Lent::output(buffer)?.data);
+        let outcome = selector.receive(&mut enter()?, &Lent::output(buffer).data);
         outcome.result?;
         let status = Status::of(outcome.status);
         status.count::<T>().map(|_| status)

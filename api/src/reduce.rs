@@ -11,15 +11,14 @@ use undying_runtime::operation::{Builtin, UserOperation};
 use undying_runtime::session::Guard;
 use undying_runtime::{Data, Operation, Predefined};
 
-use crate::Result;
-use crate::memory::Lent;
+use crate::memory::datatype;
 use crate::world::call_back;
 
 mod sealed {
     pub struct Bound(pub(crate) undying_runtime::Operation);
 
     pub trait Bind<T> {
-        fn bind(self) -> crate::Result<Bound>;
+        fn bind(self) -> Bound;
     }
 }
 use sealed::{Bind, Bound};
@@ -29,13 +28,14 @@ pub trait Reduction<T>: Bind<T> {}
 
 impl<T, R: Bind<T>> Reduction<T> for R {}
 
-pub(crate) fn bind<T>(reduction: impl Reduction<T>) -> Result<Operation> {
-    Ok(reduction.bind()?.0)
+pub(crate) fn bind<T>(reduction: impl Reduction<T>) -> Operation {
+    reduction.bind().0
 }
 
-fn builtin<T: Pod>(operation: Predefined) -> Result<Bound> {
-    let like = Lent::input::<T>(&[])?;
-    Ok(Bound(Operation::Builtin(Builtin::new(operation, like.data.datatype())?)))
+#[inline]
+fn builtin<T: Pod>(operation: Predefined) -> Bound {
+    let builtin = Builtin::new(operation, &datatype::<T>());
+    Bound(Operation::Builtin(builtin.expect("it is bound only to types that it is defined on")))
 }
 
 macro_rules! predefined {
@@ -48,7 +48,7 @@ macro_rules! predefined {
     )*};
     ($name:ident: $($type:ty),*) => {$(
         impl Bind<$type> for $name {
-            fn bind(self) -> Result<Bound> {
+            fn bind(self) -> Bound {
                 builtin::<$type>(Predefined::$name)
             }
         }
@@ -105,8 +105,8 @@ impl<T: Pod, F: Fn(T, T) -> T + 'static> Custom<T, F> {
 }
 
 impl<T: Pod, F: Fn(T, T) -> T + 'static> Bind<T> for Custom<T, F> {
-    fn bind(self) -> Result<Bound> {
-        Ok(Bound(Operation::User(Rc::new(Callback(self)))))
+    fn bind(self) -> Bound {
+        Bound(Operation::User(Rc::new(Callback(self))))
     }
 }
 

@@ -134,8 +134,8 @@ struct Loan<'scope, T> {
 }
 
 impl<'scope, T: Pod> Loan<'scope, T> {
-    fn new(values: &'scope mut [T]) -> Result<Self> {
-        Ok(Loan { lent: Lent::output(values)?, values: PhantomData })
+    fn new(values: &'scope mut [T]) -> Self {
+        Loan { lent: Lent::output(values), values: PhantomData }
     }
 
     /// # Safety
@@ -177,7 +177,7 @@ impl<'scope> Scope<'scope, '_> {
         tag: impl Into<Option<i32>>,
         buffer: &'scope mut [T],
     ) -> Result<Request<'scope, (&'scope mut [T], Status)>> {
-        let (selector, loan) = (Some(on.selector(from.into(), tag.into())?), Loan::new(buffer)?);
+        let (selector, loan) = (Some(on.selector(from.into(), tag.into())?), Loan::new(buffer));
         let transfer = Transfer::Receive { selector, data: loan.lent.data.clone() };
         let id = RequestId::transfer(&mut enter()?, OWNER, transfer, false);
         Ok(self.add(id, Sort::Receive, move |status| {
@@ -195,7 +195,7 @@ impl<'scope> Scope<'scope, '_> {
         tag: i32,
         values: &[T],
     ) -> Result<Request<'scope, ()>> {
-        let (route, data) = (Some(on.route(to, tag)?), Lent::input(values)?.data);
+        let (route, data) = (Some(on.route(to, tag)?), Lent::input(values).data);
         // It copies the values into the log before it returns.
         let transfer = Transfer::Send { route, data, synchronous: true };
         let id = RequestId::transfer(&mut enter()?, OWNER, transfer, false);
@@ -216,7 +216,7 @@ impl<'scope> Scope<'scope, '_> {
         root: usize,
         values: &'scope mut [T],
     ) -> Result<Request<'scope, &'scope mut [T]>> {
-        let values = Loan::new(values)?;
+        let values = Loan::new(values);
         self.start(on.broadcast_task(root, &values.lent)?, values)
     }
 
@@ -227,8 +227,8 @@ impl<'scope> Scope<'scope, '_> {
         values: &'scope mut [T],
         with: impl Reduction<T>,
     ) -> Result<Request<'scope, &'scope mut [T]>> {
-        let values = Loan::new(values)?;
-        self.start(on.all_reduce_task(&values.lent, bind(with)?), values)
+        let values = Loan::new(values);
+        self.start(on.all_reduce_task(&values.lent, bind(with)), values)
     }
 
     /// Starts [`Communicator::all_gather`]. The request gives `all` back.
@@ -238,8 +238,8 @@ impl<'scope> Scope<'scope, '_> {
         own: &'scope [T],
         all: &'scope mut [T],
     ) -> Result<Request<'scope, &'scope mut [T]>> {
-        let all = Loan::new(all)?;
-        self.start(on.all_gather_task(&Lent::input(own)?, &all.lent)?, all)
+        let all = Loan::new(all);
+        self.start(on.all_gather_task(&Lent::input(own), &all.lent)?, all)
     }
 
     /// Starts [`Communicator::all_to_all`]. The request gives `incoming` back.
@@ -249,8 +249,8 @@ impl<'scope> Scope<'scope, '_> {
         outgoing: &'scope [T],
         incoming: &'scope mut [T],
     ) -> Result<Request<'scope, &'scope mut [T]>> {
-        let incoming = Loan::new(incoming)?;
-        self.start(on.all_to_all_task(&Lent::input(outgoing)?, &incoming.lent)?, incoming)
+        let incoming = Loan::new(incoming);
+        self.start(on.all_to_all_task(&Lent::input(outgoing), &incoming.lent)?, incoming)
     }
 }
 

@@ -76,6 +76,7 @@ impl Solver {
 
 fn run(world: &World) -> Result {
     let checkpoints = world.checkpoints::<Solver>();
+    check(world.size() <= SIDE, "there is a row for every rank; use fewer ranks")?;
     let rows = share(SIDE, world);
     let exact: Vec<_> = (rows.start * SIDE..rows.end * SIDE).map(|at| (at % 17) as f64).collect();
     let residual = apply(world, &exact)?;

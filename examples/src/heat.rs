@@ -66,6 +66,7 @@ fn report(world: &World, step: u64, band: &[Row], gained: f64) -> Result {
 }
 
 fn run(world: &World) -> Result {
+    check(world.size() <= SIDE, "there is a row for every rank; use fewer ranks")?;
     let mut band = vec![[WARM; SIDE]; share(SIDE, world).len() + 2];
     if world.rank() == 0 {
         band[0].fill(HOT);

@@ -1,6 +1,6 @@
 //! Programs that run on Undying's Rust API. None of them knows that it can be killed.
 //!
-//! Each runs on any number of ranks, checks its own result, and prints nothing that depends on timing.
+//! Each checks its own result, and prints nothing that depends on timing.
 
 #![forbid(unsafe_code)]
 

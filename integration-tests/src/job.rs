@@ -72,9 +72,9 @@ impl Job {
         command.args(&run.launcher[1..]).args(&run.command);
         let description = format!("{command:?}");
         command.env(processes::MARKER, home.path()).env("TMPDIR", temporary);
-        // Cargo points this at its own directories.
         // A table from `undying tune` would change what the jobs send.
         command.env("UNDYING_TUNING", home.path().join("tuning"));
+        // Cargo points this at its own directories.
         command.env_remove("LD_LIBRARY_PATH").envs(run.environment.iter().cloned());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let spawned = command.current_dir(work).process_group(0).spawn();

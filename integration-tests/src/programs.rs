@@ -71,7 +71,7 @@ pub fn program_built_by(compiler: &[&str], name: &str) -> PathBuf {
     let cache = profile_dir().join("programs").join(words.collect::<Vec<_>>().join("_"));
     let binary = cache.join(Path::new(name).file_stem().expect("the source has a name"));
     let mut fresh = FRESH.lock().unwrap_or_else(PoisonError::into_inner);
-    if !fresh.contains(&binary) && modified(&binary) <= newest_input(compiler[0]) {
+    if !fresh.contains(&binary) && modified(&binary) <= newest_input(compiler[0], name) {
         std::fs::create_dir_all(&cache).expect("the cache can be made");
         // Another test process may be running the old binary, or building the same one.
         let workshop = tempfile::tempdir_in(&cache).expect("the cache is writable");
@@ -88,10 +88,11 @@ fn modified(path: &Path) -> Option<SystemTime> {
     path.metadata().and_then(|metadata| metadata.modified()).ok()
 }
 
-/// Any source may be included by any other.
-fn newest_input(compiler: &str) -> Option<SystemTime> {
+/// Any source of `programs/` may be included by any other, and `name` may be a path outside it.
+fn newest_input(compiler: &str, name: &str) -> Option<SystemTime> {
     let sources = source("").read_dir().expect("programs/ exists").flatten();
-    sources.map(|entry| entry.path()).chain([compiler.into()]).filter_map(|p| modified(&p)).max()
+    let inputs = sources.map(|entry| entry.path()).chain([compiler.into(), source(name)]);
+    inputs.filter_map(|path| modified(&path)).max()
 }
 
 /// A path under `.programs/`, where `.ci/install` puts other projects' programs.

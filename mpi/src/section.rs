@@ -10,7 +10,7 @@ fn listed(call: &Call, comm: Handle, count: i32, ranks: Array<i32>) -> Result<Ve
     let (count, size) =
         (arguments::natural(count, "nranks")?, call.communicator(comm)?.peers().size());
     ensure!(count <= size, Arg, "nranks is {count}, but there are only {size} ranks");
-    ranks.first(count)?.iter().map(|rank| arguments::rank(rank, size, "one of ranks")).collect()
+    arguments::ranks(ranks.first(count)?.iter(), size, ranks.name)
 }
 
 /// # Safety

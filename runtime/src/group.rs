@@ -82,11 +82,14 @@ impl Group {
     }
 
     /// The same, for places that a program has listed.
-    pub(crate) fn subset(&self, places: &[usize]) -> Result<Group> {
-        let mut listed = vec![false; self.size()];
+    pub fn subset(&self, places: &[usize]) -> Result<Group> {
+        let (mut listed, last) = (vec![false; self.size()], self.size() as i64 - 1);
         for &place in places {
-            let last = self.size() - 1;
-            ensure!(place <= last, Rank, "rank {place} is listed, but the ranks are 0 to {last}");
+            ensure!(
+                place < self.size(),
+                Rank,
+                "rank {place} is listed, but the ranks are 0 to {last}"
+            );
             ensure!(
                 !std::mem::replace(&mut listed[place], true),
                 Rank,

@@ -21,7 +21,7 @@ pub use communicator::Communicator;
 pub use datatype::{Data, Datatype, Element, Number};
 pub use error::{Cause, Error, ErrorClass, Result};
 pub use group::{Group, Likeness};
-pub use objects::Objects;
+use objects::Objects;
 pub use operation::{Operation, Predefined};
 pub use request::{Outcome, Status};
 pub use undying_collectives::channel;

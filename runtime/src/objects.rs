@@ -42,7 +42,7 @@ impl Objects {
 
     /// Advances the channels and the nonblocking collectives, and says whether any moved.
     #[inline]
-    pub fn progress(&mut self, endpoint: &mut Endpoint) -> bool {
+    pub(crate) fn progress(&mut self, endpoint: &mut Endpoint) -> bool {
         let mut progressed = self.channels.progress(endpoint);
         if !self.running.is_empty() {
             self.running.retain(|id| {

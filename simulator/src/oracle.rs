@@ -1,7 +1,8 @@
 //! Judges a run by what the program saw, knowing nothing of how the protocol works.
 //!
 //! A rank releases each event the moment that it sees it, as it might print a line. A replay must
-//! see the same again, unless it was lost with a host before the user got it. And at the end all ranks' events must fit one run without faults.
+//! see the same again, unless it was lost with a host before the user got it. And at the end all
+//! ranks' events must fit one run without faults.
 
 use undying_protocol::{Pattern, Rank};
 
@@ -58,15 +59,17 @@ pub fn hash_bytes(bytes: &[u8]) -> u64 {
     hash(whole.iter().map(|&word| u64::from_le_bytes(word)).chain(rest.iter().map(|&b| b.into())))
 }
 
-pub fn payload(plan: &Plan, message: usize, seed: u64) -> Vec<u8> {
-    let size = plan.messages[message].size;
-    let mut bytes = vec![0; size.next_multiple_of(8)];
-    for (room, word) in bytes.as_chunks_mut().0.iter_mut().zip(words(seed)) {
-        *room = word.to_le_bytes();
-    }
-    bytes[..8].copy_from_slice(&(message as u64).to_le_bytes());
+pub fn bytes(seed: u64, size: usize) -> Vec<u8> {
+    let words: Vec<_> = words(seed).take(size.div_ceil(8)).map(u64::to_le_bytes).collect();
+    let mut bytes = words.into_flattened();
     bytes.truncate(size);
     bytes
+}
+
+pub fn payload(plan: &Plan, message: usize, seed: u64) -> Vec<u8> {
+    let mut payload = bytes(seed, plan.messages[message].size);
+    payload[..8].copy_from_slice(&(message as u64).to_le_bytes());
+    payload
 }
 
 /// The events that one rank has released.

@@ -5,14 +5,16 @@ use std::rc::Rc;
 
 use undying_protocol::custody::Piece;
 use undying_protocol::ledger::Ledger;
-use undying_protocol::stream::{Record, StreamId, StreamReader, StreamWriter, WORD_BYTES, Word};
+use undying_protocol::stream::{
+    PADDING, Record, StreamId, StreamReader, StreamWriter, WORD_BYTES, Word,
+};
 use undying_protocol::{Position, Rank};
 
 use crate::Count;
 use crate::machine::{Actor, Machine};
 
 /// Stands for the unused end of a segment: the next record does not start where the last ended.
-const GAP: Word = Word::inline(0x7f, 0);
+const GAP: Word = Word::inline(PADDING, 0);
 
 #[derive(Clone, Default)]
 pub struct Stream {
@@ -151,6 +153,14 @@ impl Writer {
         Writer { machine: machine.clone(), owner, stream, tail: Position::START }
     }
 
+    /// Makes the next record land at `start`. False if that is behind the tail.
+    pub fn place_at(&mut self, start: Position) -> bool {
+        while self.tail < start && self.machine.is_alive() {
+            self.publish(GAP, |_| ());
+        }
+        self.tail == start
+    }
+
     fn publish(&mut self, word: Word, fill: impl FnOnce(&mut [u8])) {
         let (machine, was_alive) = (&self.machine, self.machine.is_alive());
         if !machine.may_write() {
@@ -199,15 +209,5 @@ impl StreamWriter for Writer {
                 .copy_from_slice(&word.0.to_le_bytes());
         }
         true
-    }
-}
-
-impl Writer {
-    /// Makes the next record land at `start`. False if that is behind the tail.
-    pub fn place_at(&mut self, start: Position) -> bool {
-        while self.tail < start && self.machine.is_alive() {
-            self.publish(GAP, |_| ());
-        }
-        self.tail == start
     }
 }

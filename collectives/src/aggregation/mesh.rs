@@ -3,12 +3,15 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The way that bundles of messages take. Every rank must ask for the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Routing {
-    /// Direct on few ranks, and through the mesh on many.
+    /// Direct for brackets on up to 16 ranks and streams on up to 256, and the mesh beyond.
     #[default]
     Auto,
+    /// A bundle for each receiver.
     Direct,
+    /// Two hops, so that each of `p` ranks talks to about `2√p` others.
     Mesh,
 }
 

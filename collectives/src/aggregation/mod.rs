@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use exchange::Exchange;
 use mesh::Mesh;
 pub use mesh::Routing;
-pub use parcels::{MAX_PARCEL_BYTES, Parcels};
+pub use parcels::Parcels;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::packet::{Head, Wire};

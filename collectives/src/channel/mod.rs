@@ -22,12 +22,12 @@ use undying_protocol::Buffer;
 use undying_protocol::endpoint::{Endpoint, Medium};
 
 use crate::aggregation::{Brackets, Stream};
-pub use crate::aggregation::{MAX_PARCEL_BYTES, Parcels, Routing};
+pub use crate::aggregation::{Parcels, Routing};
 use crate::rootless::Engine;
 pub use crate::rootless::{Mail, Proposal};
 
 /// A logged step names its channel in ten bits.
-pub const MAX_CHANNELS: usize = 1 << 10;
+const MAX_CHANNELS: usize = 1 << 10;
 /// A rank that polls in vain this often is taken to be waiting, even if it keeps sending.
 const POLLS_BEFORE_FLUSH: u32 = 256;
 

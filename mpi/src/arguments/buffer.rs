@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use undying_runtime::collective::Items;
-use undying_runtime::{Data, Datatype, Element, Result, ensure};
+use undying_runtime::{Data, Datatype, Result, ensure};
 
 use super::{Address, Array, Handle, Integers, count};
 use crate::call::Call;
@@ -65,19 +65,6 @@ impl Buffer {
             count(self.count, self.count_name)?,
             call.committed(self.datatype)?,
         )
-    }
-
-    /// The size and kind of the contents, if they are valid and one run of bytes from the address.
-    /// Most are, and going without a [`Data`] saves a third of a small message's time in the library.
-    #[inline(always)]
-    pub fn plain(&self, call: &Call) -> Option<(usize, Option<Element>)> {
-        let definition = &call.datatypes.find(self.datatype.raw)?.definition;
-        let bytes = definition.layout.plain_bytes(usize::try_from(self.count).ok()?)?;
-        let is_memory = !self.address.raw.is_null() && !self.address.is_in_place();
-        let is_plain = definition.committed && is_memory && bytes <= isize::MAX as usize;
-        let agrees = |data: Data| (data.run(), data.bytes()) == (Some(self.address.raw), bytes);
-        debug_assert!(!is_plain || self.data(call).is_ok_and(agrees));
-        is_plain.then(|| (bytes, definition.layout.element()))
     }
 
     /// The same count and datatype at another address.

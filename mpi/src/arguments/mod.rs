@@ -4,9 +4,11 @@
 //! has the extent that the MPI standard requires of that argument. The accessors rely on it.
 
 mod buffer;
+mod plain;
 mod pointer;
 
 pub use buffer::{Blocks, Buffer, Layout, describe};
+pub use plain::Plain;
 pub use pointer::{Address, Array, Integer, Integers, Pointer, Slice, Text};
 use undying_protocol::Tag;
 use undying_runtime::{Result, ensure, error};
@@ -57,14 +59,21 @@ pub fn rank(value: i32, size: usize, name: &str) -> Result<usize> {
     Ok(value as usize)
 }
 
+/// The entries of the array `name`, each a rank below `size`.
+pub fn ranks(entries: impl Iterator<Item = i32>, size: usize, name: &str) -> Result<Vec<usize>> {
+    let name = format!("an entry of {name}");
+    entries.map(|entry| rank(entry, size, &name)).collect()
+}
+
+#[inline(always)]
+pub fn valid_tag(value: i32) -> Option<Tag> {
+    (0..=MAX_TAG).contains(&value).then_some(Tag(value))
+}
+
 #[inline]
 pub fn tag(value: i32, name: &str) -> Result<Tag> {
-    ensure!(
-        (0..=MAX_TAG).contains(&value),
-        Tag,
-        "{name} is {value}, but the tags are 0 to {MAX_TAG}"
-    );
-    Ok(Tag(value))
+    valid_tag(value)
+        .ok_or_else(|| error!(Tag, "{name} is {value}, but the tags are 0 to {MAX_TAG}"))
 }
 
 pub fn callback<F>(function: Option<F>, name: &str) -> Result<F> {

@@ -47,8 +47,7 @@ pub(super) fn root(communicator: &Communicator, root: i32) -> Result<Root> {
         _ if root as usize >= size => {
             Err(error!(Root, "root is {root}, but the ranks are 0 to {}", size - 1))
         }
-        _ if !inter && root as usize == communicator.rank() => Ok(Root::Here),
-        _ => Ok(Root::Peer(root as usize)),
+        _ => Ok(communicator.root(root as usize)),
     }
 }
 

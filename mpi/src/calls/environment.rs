@@ -29,7 +29,7 @@ pub fn get_processor_name(call: &mut Call, name: Text, len: Pointer<i32>) -> Res
     len.give(name.write(&host_name(call), MPI_MAX_PROCESSOR_NAME)?)
 }
 
-/// Ranks are not bound to hardware, so there is nothing to report.
+/// The standard lets it name no resource.
 pub fn get_hw_resource_info(call: &mut Call, out: Pointer<i32>) -> Result {
     info_create(call, out)
 }

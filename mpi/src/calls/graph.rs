@@ -19,8 +19,7 @@ pub fn topo_test(call: &mut Call, comm: Handle, status: Pointer<i32>) -> Result 
 }
 
 fn read_ranks(ranks: Array<i32>, len: usize, size: usize) -> Result<Vec<usize>> {
-    let name = format!("an entry of {}", ranks.name);
-    ranks.first(len)?.iter().map(|rank| arguments::rank(rank, size, &name)).collect()
+    arguments::ranks(ranks.first(len)?.iter(), size, ranks.name)
 }
 
 fn read_graph(

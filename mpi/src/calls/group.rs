@@ -83,14 +83,7 @@ fn choose(
     out: Pointer<i32>,
 ) -> Result {
     let group = call.groups.get(group)?;
-    let mut named = vec![false; group.size()];
-    let name = format!("an entry of {name}");
-    let place = |rank| {
-        let place = arguments::rank(rank, named.len(), &name)?;
-        ensure!(!std::mem::replace(&mut named[place], true), Rank, "{name} repeats rank {rank}");
-        Ok(place)
-    };
-    let chosen = group.select(ranks.map(place).collect::<Result<Vec<_>>>()?);
+    let chosen = group.subset(&arguments::ranks(ranks, group.size(), name)?)?;
     give(call, if include { chosen } else { group.difference(&chosen) }, out)
 }
 

@@ -1,7 +1,8 @@
 //! Joining the job and leaving it, in the world model and for sessions alike.
 
 use undying_protocol::Rank;
-use undying_runtime::{Communicator, Result, ensure, error, session};
+use undying_runtime::session::{self, this_thread};
+use undying_runtime::{Communicator, Result, ensure, error};
 
 use super::attribute::{self, Host};
 use super::errhandler;
@@ -41,11 +42,6 @@ impl Lifecycle {
             Membership::Left => Err(error!(Other, "MPI has been finalized")),
         }
     }
-}
-
-fn this_thread() -> libc::pthread_t {
-    // SAFETY: it takes nothing and cannot fail.
-    unsafe { libc::pthread_self() }
 }
 
 /// Joins the job unless this process already has.
@@ -95,7 +91,7 @@ pub(super) fn leave_at_exit() {
 
 fn start(call: &mut Call, thread_level: i32) -> Result {
     ensure!(!call.lifecycle.initialized, Other, "MPI has already been initialized");
-    let Job { rank, size, .. } = join(call)?;
+    let Job { rank, size } = join(call)?;
     let predefined = [
         (MPI_COMM_WORLD, "MPI_COMM_WORLD", Communicator::world(rank, size)),
         (MPI_COMM_SELF, "MPI_COMM_SELF", Communicator::alone(rank)),

@@ -22,6 +22,7 @@ pub mod operation;
 pub mod pack;
 pub mod partitioned;
 pub mod point;
+pub mod probe;
 pub mod reduction;
 pub mod request;
 pub mod session;

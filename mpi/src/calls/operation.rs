@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use undying_runtime::operation::{Builtin, UserOperation};
 use undying_runtime::session::Guard;
-use undying_runtime::{Data, Operation, Predefined, Result};
+use undying_runtime::{Data, Operation, Predefined, Result, ensure};
 
 use crate::abi::MPI_OP_NULL;
 use crate::arguments::{Address, Handle, Pointer, callback};
@@ -143,11 +143,7 @@ pub fn op_set_cxx(call: &mut Call, op: Handle, proxy: Option<ReduceProxy>) -> Re
 }
 
 pub fn op_free(call: &mut Call, op: Pointer<i32>) -> Result {
-    undying_runtime::ensure!(
-        predefined::operation(op.get()).is_none(),
-        Op,
-        "op is predefined and cannot be freed"
-    );
+    ensure!(predefined::operation(op.get()).is_none(), Op, "op is predefined and cannot be freed");
     call.operations.remove(op.handle())?;
     op.give(MPI_OP_NULL)
 }

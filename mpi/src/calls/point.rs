@@ -1,14 +1,13 @@
-//! Sends, receives and probes.
+//! Sends and receives.
 
 use undying_protocol::Tag;
 use undying_runtime::point::{Route, Selector, truncation};
 use undying_runtime::request::{Owner, RequestId, Transfer};
-use undying_runtime::session::Destination;
 use undying_runtime::{Communicator, Outcome, Result, Status};
 
 use super::{buffered, request};
 use crate::abi::*;
-use crate::arguments::{self, Buffer, Form, Handle, Pointer};
+use crate::arguments::{self, Buffer, Form, Handle, Plain, Pointer};
 use crate::call::Call;
 
 /// `None` for `MPI_PROC_NULL`.
@@ -34,7 +33,7 @@ fn route(
 }
 
 #[inline]
-fn selector(
+pub(super) fn selector(
     call: &Call,
     source: i32,
     (tag, tag_name): (i32, &str),
@@ -107,27 +106,25 @@ fn receive_now(call: &mut Call, transfer: Transfer, status: Pointer<RawStatus>) 
     outcome.result
 }
 
-/// The route to `peer`, if that and the tag are ordinary and valid. Unlike [`route`] it builds no
-/// error, and a debug build checks that the two agree.
 #[inline(always)]
-fn plain_route(call: &Call, peer: i32, tag: i32, comm: Handle) -> Option<Route> {
-    let communicator = &call.communicators.find(comm.raw)?.communicator;
-    let peer = usize::try_from(peer).ok().filter(|&peer| peer < communicator.peers().size())?;
-    let plain = (0..=MAX_TAG).contains(&tag).then(|| Route::new(communicator, peer, Tag(tag)))?;
-    debug_assert_eq!(route(call, peer as i32, (tag, "tag"), comm), Ok(Some(plain)));
-    Some(plain)
+fn receive_plainly(
+    call: &mut Call,
+    plain: Plain,
+    source: i32,
+    tag: i32,
+    status: Pointer<RawStatus>,
+) -> Result {
+    let size = plain.route.receive_into(&mut call.guard, plain.destination());
+    status.report(Status { source, tag, bytes: size.min(plain.bytes), cancelled: false });
+    truncation(size, plain.bytes)
 }
 
 #[inline(always)]
 pub fn send(call: &mut Call, buf: Buffer, dest: i32, tag: i32, comm: Handle, form: Form) -> Result {
     if !matches!(form, Form::Persistent(_))
-        && let Some((size, element)) = buf.plain(call)
-        && let Some(route) = plain_route(call, dest, tag, comm)
+        && let Some(plain) = Plain::of(call, &buf, dest, tag, comm)
     {
-        // SAFETY: the entry point vouched for the buffer.
-        let bytes = unsafe { std::slice::from_raw_parts(buf.address.raw, size) };
-        let may_hold = matches!(form, Form::Nonblocking(_));
-        call.guard.holding_if(may_hold, |guard| route.send_bytes(guard, bytes, element));
+        plain.send(&mut call.guard, matches!(form, Form::Nonblocking(_)));
         return match form {
             Form::Nonblocking(out) => request::give(
                 out,
@@ -174,14 +171,8 @@ pub fn recv(
     comm: Handle,
     status: Pointer<RawStatus>,
 ) -> Result {
-    if let Some((capacity, _)) = buf.plain(call)
-        && let Some(route) = plain_route(call, source, tag, comm)
-    {
-        // SAFETY: the entry point vouched for the buffer.
-        let destination = unsafe { Destination::contiguous(buf.address.raw, capacity) };
-        let size = route.receive_into(&mut call.guard, destination);
-        status.report(Status { source, tag, bytes: size.min(capacity), cancelled: false });
-        return truncation(size, capacity);
+    if let Some(plain) = Plain::of(call, &buf, source, tag, comm) {
+        return receive_plainly(call, plain, source, tag, status);
     }
     receive_now(call, receiving(call, buf, source, (tag, "tag"), comm)?, status)
 }
@@ -195,15 +186,11 @@ pub fn irecv(
     comm: Handle,
     out: Pointer<i32>,
 ) -> Result {
-    if let Some((capacity, _)) = buf.plain(call)
-        && let Some(route) = plain_route(call, source, tag, comm)
-    {
+    if let Some(plain) = Plain::of(call, &buf, source, tag, comm) {
         let (owner, peers) = (Owner(comm.raw), call.communicator(comm)?.peers().clone());
-        // SAFETY: the entry point vouched for the buffer, and the standard makes the program keep it.
-        let destination = unsafe { Destination::contiguous(buf.address.raw, capacity) };
         return request::give(
             out,
-            RequestId::receive(&mut call.guard, owner, route, peers, destination),
+            RequestId::receive(&mut call.guard, owner, plain.route, peers, plain.destination()),
         );
     }
     submit(call, receiving(call, buf, source, (tag, "tag"), comm)?, comm, Form::Nonblocking(out))
@@ -245,11 +232,11 @@ pub fn sendrecv(
     comm: Handle,
     status: Pointer<RawStatus>,
 ) -> Result {
-    let is_plain =
-        |buf: Buffer, peer, tag| buf.plain(call).and(plain_route(call, peer, tag, comm)).is_some();
-    if is_plain(sendbuf, dest, sendtag) && is_plain(recvbuf, source, recvtag) {
-        send(call, sendbuf, dest, sendtag, comm, Form::Blocking)?;
-        return recv(call, recvbuf, source, recvtag, comm, status);
+    if let Some(outgoing) = Plain::of(call, &sendbuf, dest, sendtag, comm)
+        && let Some(incoming) = Plain::of(call, &recvbuf, source, recvtag, comm)
+    {
+        outgoing.send(&mut call.guard, false);
+        return receive_plainly(call, incoming, source, recvtag, status);
     }
     let receive = send_half(call, (sendbuf, dest, sendtag), (recvbuf, source, recvtag), comm)?;
     receive_now(call, receive, status)
@@ -294,102 +281,4 @@ pub fn isendrecv_replace(
     out: Pointer<i32>,
 ) -> Result {
     isendrecv(call, buf, dest, sendtag, buf, source, recvtag, comm, out)
-}
-
-/// Says whether there is a message, and sets it aside if there is a place for its handle.
-fn look(
-    call: &mut Call,
-    source: i32,
-    tag: i32,
-    comm: Handle,
-    blocking: bool,
-    message: Option<Pointer<i32>>,
-    status: Pointer<RawStatus>,
-) -> Result<bool> {
-    let found = match (selector(call, source, (tag, "tag"), comm)?, message) {
-        (None, _) => Some((MPI_MESSAGE_NO_PROC, Status::FROM_NO_PROCESS)),
-        (Some(selector), None) => {
-            selector.probe(&mut call.guard, blocking).map(|found| (MPI_MESSAGE_NULL, found))
-        }
-        (Some(selector), Some(_)) => {
-            let claimed = selector.claim(&mut call.guard, blocking);
-            claimed.map(|(claimed, found)| (call.messages.insert((claimed, comm.raw)), found))
-        }
-    };
-    if let Some(message) = message {
-        message.set(found.map_or(MPI_MESSAGE_NULL, |(handle, _)| handle));
-    }
-    Ok(found.inspect(|&(_, found)| status.report(found)).is_some())
-}
-
-pub fn probe(
-    call: &mut Call,
-    source: i32,
-    tag: i32,
-    comm: Handle,
-    status: Pointer<RawStatus>,
-) -> Result {
-    look(call, source, tag, comm, true, None, status).map(drop)
-}
-
-pub fn iprobe(
-    call: &mut Call,
-    source: i32,
-    tag: i32,
-    comm: Handle,
-    flag: Pointer<i32>,
-    status: Pointer<RawStatus>,
-) -> Result {
-    flag.give(look(call, source, tag, comm, false, None, status)?.into())
-}
-
-pub fn mprobe(
-    call: &mut Call,
-    source: i32,
-    tag: i32,
-    comm: Handle,
-    message: Pointer<i32>,
-    status: Pointer<RawStatus>,
-) -> Result {
-    look(call, source, tag, comm, true, Some(message), status).map(drop)
-}
-
-pub fn improbe(
-    call: &mut Call,
-    source: i32,
-    tag: i32,
-    comm: Handle,
-    flag: Pointer<i32>,
-    message: Pointer<i32>,
-    status: Pointer<RawStatus>,
-) -> Result {
-    flag.give(look(call, source, tag, comm, false, Some(message), status)?.into())
-}
-
-fn post_matched(call: &mut Call, buf: Buffer, message: Pointer<i32>) -> Result<RequestId> {
-    let id = if message.get() == MPI_MESSAGE_NO_PROC {
-        RequestId::finished(&mut call.guard, Owner(call.owner), Status::FROM_NO_PROCESS)
-    } else {
-        call.owner = call.messages.get(message.handle())?.1;
-        let data = buf.data(call)?;
-        let (claimed, comm) = call.messages.remove(message.handle())?;
-        RequestId::matched(&mut call.guard, Owner(comm), claimed, &data)
-    };
-    message.set(MPI_MESSAGE_NULL);
-    Ok(id)
-}
-
-pub fn mrecv(
-    call: &mut Call,
-    buf: Buffer,
-    message: Pointer<i32>,
-    status: Pointer<RawStatus>,
-) -> Result {
-    let (outcome, _) = post_matched(call, buf, message)?.wait(&mut call.guard);
-    status.report(outcome.status);
-    outcome.result
-}
-
-pub fn imrecv(call: &mut Call, buf: Buffer, message: Pointer<i32>, out: Pointer<i32>) -> Result {
-    request::give(out, post_matched(call, buf, message)?)
 }

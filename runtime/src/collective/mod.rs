@@ -9,6 +9,7 @@ mod statistics;
 pub mod trial;
 mod words;
 
+use std::mem::replace;
 use std::rc::Rc;
 
 pub(crate) use execution::Execution;
@@ -19,7 +20,8 @@ pub(crate) use selection::{Choices, Strategies, Tactics};
 pub use undying_collectives::{
     Area, Collective, Op, Request, Root, Schedule, Side, Span, Strategy,
 };
-pub use words::{allgather_words, alltoall_words, bcast_words};
+pub use words::alltoall_words;
+pub(crate) use words::{allgather_words, bcast_words};
 
 use undying_protocol::Rank;
 use undying_protocol::label::Call;
@@ -50,6 +52,12 @@ impl Items {
     #[inline]
     pub fn elements(whole: Data) -> Items {
         Items::Uniform { whole, each: 1 }
+    }
+
+    /// `whole`, cut into consecutive blocks of these lengths.
+    pub fn cut(whole: &Data, lens: impl Iterator<Item = usize>) -> Items {
+        let part = |start: &mut usize, len| Some(whole.part(replace(start, *start + len), len));
+        Items::Listed(lens.scan(0, part).collect())
     }
 
     #[inline]

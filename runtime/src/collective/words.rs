@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Collective, Items, Root, Task};
+use super::{Collective, Items, Task};
 use crate::operation::Builtin;
 use crate::session::Guard;
 use crate::{Communicator, Data, Datatype, Element, Number, Operation, Predefined, Result};
@@ -67,7 +67,7 @@ pub fn bcast_words(
     root: usize,
     mut words: Vec<i64>,
 ) -> Result<Vec<i64>> {
-    let root = if root == communicator.rank() { Root::Here } else { Root::Peer(root) };
+    let root = communicator.root(root);
     let mut bcast = |words: &mut [i64]| {
         Data::with_words(words, |data| {
             run(guard, communicator, Collective::Bcast { root }, Items::Absent, Items::block(data))
@@ -97,13 +97,7 @@ pub fn alltoall_words(
             Items::elements(lens),
         )
     })?;
-    let cut = |whole: Data, lens: &[i64]| {
-        let starts =
-            lens.iter().scan(0, |next, &len| Some(std::mem::replace(next, *next + len as usize)));
-        Items::Listed(
-            starts.zip(lens).map(|(start, &len)| whole.part(start, len as usize)).collect(),
-        )
-    };
+    let cut = |whole: Data, lens: &[i64]| Items::cut(&whole, lens.iter().map(|&len| len as usize));
     let mut joined = vec![0; received.iter().sum::<i64>() as usize];
     Data::with_words(&mut lists.concat(), |input| {
         Data::with_words(&mut joined, |output| {

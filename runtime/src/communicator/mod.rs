@@ -7,7 +7,7 @@ mod inter;
 
 use std::cell::{Cell, OnceCell, RefCell};
 
-use undying_collectives::Team;
+use undying_collectives::{Root, Team};
 use undying_protocol::{Context, Rank, Tag};
 
 pub(crate) use context::Repeats;
@@ -88,6 +88,12 @@ impl Communicator {
     #[inline]
     pub fn peers(&self) -> &Group {
         self.remote.as_ref().unwrap_or(&self.local)
+    }
+
+    /// How this rank sees a root that is one of its [peers](Communicator::peers).
+    #[inline]
+    pub fn root(&self, peer: usize) -> Root {
+        if self.remote.is_none() && peer == self.rank { Root::Here } else { Root::Peer(peer) }
     }
 
     pub fn topology(&self) -> Option<&Topology> {

@@ -5,7 +5,6 @@
 mod array;
 mod construct;
 mod data;
-mod element;
 mod external;
 #[cfg(test)]
 mod tests;
@@ -16,8 +15,7 @@ use std::rc::Rc;
 pub use array::{Distribution, Slab};
 pub use construct::{Bound, Member};
 pub use data::Data;
-use element::Basic;
-pub use element::{Element, Number};
+pub use undying_protocol::label::{Element, Number};
 
 #[derive(Debug)]
 pub struct Datatype {
@@ -60,6 +58,16 @@ enum Shape {
     },
     /// No block is empty.
     Listed(Vec<Block>),
+}
+
+/// A datatype with no parts.
+#[derive(Clone, Copy, Debug)]
+struct Basic {
+    number: Number,
+    /// Two for a complex value, otherwise one.
+    numbers: usize,
+    /// The bytes that one number takes in external32.
+    external: usize,
 }
 
 #[derive(Debug)]

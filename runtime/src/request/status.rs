@@ -4,7 +4,7 @@ use crate::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
-    /// A rank of the communicator, or one of the two constants here.
+    /// A rank of the communicator, or one of the negative constants here.
     pub source: i32,
     pub tag: i32,
     pub bytes: usize,
@@ -13,8 +13,8 @@ pub struct Status {
 
 impl Status {
     const NO_PROCESS: i32 = -1;
-    pub const ANY_SOURCE: i32 = -2;
-    pub const ANY_TAG: i32 = -1;
+    const ANY_SOURCE: i32 = -2;
+    const ANY_TAG: i32 = -1;
 
     pub const EMPTY: Status =
         Status { source: Status::ANY_SOURCE, tag: Status::ANY_TAG, bytes: 0, cancelled: false };

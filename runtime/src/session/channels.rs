@@ -10,7 +10,7 @@ use undying_collectives::channel::{
     Address, ChannelId, Channels, Goal, Mail, Parcels, Proposal, Refusal, Result, Shape, Sort, Step,
 };
 
-use super::{Endpoint, Guard, Session};
+use super::{Endpoint, Guard, Session, this_thread};
 use crate::Communicator;
 
 /// The program's part in an engine's proposals. It runs without the lock.
@@ -25,11 +25,6 @@ pub(crate) struct Voters {
     by_engine: BTreeMap<ChannelId, Rc<dyn Voter>>,
     /// The thread that is in a callback. Other threads take no step until it is out.
     pub(super) busy_thread: Option<libc::pthread_t>,
-}
-
-fn this_thread() -> libc::pthread_t {
-    // SAFETY: `pthread_self` has no preconditions.
-    unsafe { libc::pthread_self() }
 }
 
 impl Voters {

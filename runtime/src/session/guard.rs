@@ -30,6 +30,13 @@ fn is_only_thread() -> bool {
     unsafe { SINGLE_THREADED.load(Relaxed).as_ref() }.is_some_and(|flag| flag.load(Relaxed))
 }
 
+/// Unlike the kernel's id of a thread, it is the same in a snapshot that has woken.
+#[inline(always)]
+pub fn this_thread() -> libc::pthread_t {
+    // SAFETY: `pthread_self` has no preconditions.
+    unsafe { libc::pthread_self() }
+}
+
 #[inline(always)]
 fn acquire() {
     // A swap would wait until the last message's stores had reached its reader.
@@ -86,8 +93,7 @@ impl Session {
     #[inline(always)]
     fn begin_call(&mut self) {
         let Some(endpoint) = &mut self.endpoint.0 else { return };
-        // SAFETY: `pthread_self` has no preconditions.
-        if !is_only_thread() && unsafe { libc::pthread_self() } != self.life.thread {
+        if !is_only_thread() && this_thread() != self.life.thread {
             self.life.many_threads = true;
             endpoint.medium.in_step = false;
         }

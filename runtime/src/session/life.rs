@@ -107,8 +107,7 @@ pub fn init() -> Result<(), InitError> {
     let tether = medium.tether;
     let ranks = tether.map_or(1, |tether| tether.settings().ranks);
     session.endpoint.0 = Some(Endpoint::new(medium, ranks));
-    // SAFETY: `pthread_self` has no preconditions.
-    session.life.thread = unsafe { libc::pthread_self() };
+    session.life.thread = super::this_thread();
     if let Some(tether) = tether {
         session.objects.strategies = Strategies::new(tether.settings());
         session.settle_in(tether);

@@ -27,7 +27,7 @@ pub use checkpoints::{CheckpointError, Restored};
 pub(crate) use contiguous::Contiguous;
 pub use destination::Destination;
 pub(crate) use gathering::Gathering;
-pub use guard::{Guard, enter};
+pub use guard::{Guard, enter, this_thread};
 pub use images::thaw_if_ordered;
 pub use life::{InitError, abort, finalize, init, notice, on_load, rank_and_size, wtime};
 pub use undying_protocol::endpoint::{Completion, Ticket, Want};

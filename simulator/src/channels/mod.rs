@@ -12,7 +12,7 @@ use undying_protocol::endpoint::Decision;
 use undying_protocol::{Context, Rank};
 
 use crate::medium::Endpoint;
-use crate::oracle::{hash_bytes, mix, words};
+use crate::oracle::{bytes, hash_bytes, mix};
 
 /// Places among a plan's channels.
 const ENGINE: usize = 0;
@@ -38,11 +38,6 @@ pub enum Attempt {
     Waits,
     Again,
     Done,
-}
-
-fn body(seed: u64, size: usize) -> Vec<u8> {
-    let words: Vec<_> = words(seed).take(size.div_ceil(8)).map(u64::to_le_bytes).collect();
-    words.as_flattened()[..size].to_vec()
 }
 
 fn read(flow: Flow, parcels: &mut Parcels) -> Option<Note> {
@@ -79,7 +74,7 @@ impl User {
     ) -> Attempt {
         let channels = &mut self.channels;
         let mut sent = |flow, to, size| {
-            let body = body(seed, size);
+            let body = bytes(seed, size);
             notes.push(Note::Sent { flow, to, content: hash_bytes(&body) });
             body
         };

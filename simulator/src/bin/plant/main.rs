@@ -1,7 +1,6 @@
 //! `cargo plant [NAME...]`: shows that the checks can fail.
 //!
-//! It copies the workspace to a temporary directory, and there plants one bug at a time. The
-//! simulator must catch each that is not in `log`, and loom those.
+//! It copies the workspace to a temporary directory, and there plants one bug at a time.
 
 mod bugs;
 
@@ -9,12 +8,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::{fs, io};
 
-use crate::bugs::{BUGS, Bug, ON_HOSTS, RARE};
-
-const SIMULATOR: &str = "run --package undying-simulator -- soak 20000";
-const HOSTS: &str = "run --package undying-simulator -- soak 8000 --hosts";
-const SCENARIOS: &str = "test --package undying-simulator --lib";
-const LOOM: &str = "test --package undying-log --test loom";
+use crate::bugs::{BUGS, Bug};
 
 fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in its workspace")
@@ -59,23 +53,11 @@ fn complaint(copy: &Path, check: &str) -> io::Result<Option<String>> {
     }
 }
 
-fn check_for(bug: &Bug) -> &'static str {
-    if bug.file.starts_with("log/") {
-        LOOM
-    } else if ON_HOSTS.contains(&bug.name) {
-        HOSTS
-    } else if RARE.contains(&bug.name) {
-        SCENARIOS
-    } else {
-        SIMULATOR
-    }
-}
-
 /// Says whether every bug was caught.
 fn plant(bugs: &[&Bug]) -> io::Result<bool> {
     let copy = tempfile::tempdir()?;
     copy_sources(workspace(), copy.path())?;
-    let mut checks: Vec<_> = bugs.iter().map(|bug| check_for(bug)).collect();
+    let mut checks: Vec<_> = bugs.iter().map(|bug| bug.check).collect();
     checks.sort_unstable();
     checks.dedup();
     for check in checks {
@@ -88,7 +70,7 @@ fn plant(bugs: &[&Bug]) -> io::Result<bool> {
         let path = copy.path().join(bug.file);
         let source = fs::read_to_string(&path)?;
         fs::write(&path, source.replace(bug.right, bug.wrong))?;
-        let said = complaint(copy.path(), check_for(bug))?;
+        let said = complaint(copy.path(), bug.check)?;
         fs::write(&path, source)?;
         all_caught &= said.is_some();
         println!("{}: {}", bug.name, said.as_deref().unwrap_or("NOT CAUGHT"));
