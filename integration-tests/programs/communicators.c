@@ -36,6 +36,25 @@ static void intercommunicator(void) {
     CHECK(merged_rank == rank / 2 + (side == 0 ? remote : 0));
 }
 
+static void the_leaders_tag_is_apart_from_the_programs_messages(void) {
+    enum { TAG = 9 };
+    if (size < 2 || rank > 1) return;
+    int other = 1 - rank, sent[2] = {10 + rank, 20 + rank}, got[2], remote;
+    MPI_Request requests[3];
+    MPI_Comm inters[2];
+    MPI_Irecv(&got[0], 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &requests[0]);
+    MPI_Intercomm_create(MPI_COMM_SELF, 0, WORLD, other, TAG, &inters[0]);
+    for (int i = 0; i < 2; i++) MPI_Isend(&sent[i], 1, MPI_INT, other, TAG, WORLD, &requests[1 + i]);
+    MPI_Intercomm_create(MPI_COMM_SELF, 0, WORLD, other, TAG, &inters[1]);
+    MPI_Recv(&got[1], 1, MPI_INT, other, TAG, WORLD, MPI_STATUS_IGNORE);
+    MPI_Waitall(3, requests, MPI_STATUSES_IGNORE);
+    CHECK(got[0] == 10 + other && got[1] == 20 + other);
+    for (int i = 0; i < 2; i++) {
+        MPI_Allreduce(&rank, &remote, 1, MPI_INT, MPI_SUM, inters[i]);
+        CHECK(remote == other);
+    }
+}
+
 static void communicators_keep_their_messages_apart(void) {
     enum { COUNT = 5 };
     MPI_Comm comms[COUNT];
@@ -114,5 +133,5 @@ static void attribute_callbacks_may_call_mpi(void) {
     CHECK(found && *tag_bound >= 32767);
 }
 
-MAIN(intercommunicator, communicators_keep_their_messages_apart, cartesian, distributed_graph_named_by_one_rank,
-     attribute_callbacks_may_call_mpi)
+MAIN(intercommunicator, the_leaders_tag_is_apart_from_the_programs_messages, communicators_keep_their_messages_apart,
+     cartesian, distributed_graph_named_by_one_rank, attribute_callbacks_may_call_mpi)

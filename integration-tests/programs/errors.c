@@ -77,6 +77,39 @@ static void truncation(void) {
     MPI_Waitall(3, requests, MPI_STATUSES_IGNORE);
 }
 
+#ifdef UNDYING
+static int handled_after_free;
+
+static void count_error_after_free(MPI_Comm *comm, int *code, ...) {
+    (void)comm, (void)code;
+    handled_after_free++;
+}
+#endif
+
+static void a_freed_communicators_handler_answers_for_what_is_pending(void) {
+#ifdef UNDYING
+    int sent[2] = {1, 2}, got;
+    MPI_Comm freed, successor;
+    MPI_Errhandler handler;
+    MPI_Request request;
+    MPI_Message message;
+    MPI_Comm_dup(WORLD, &freed);
+    MPI_Comm_create_errhandler(count_error_after_free, &handler);
+    MPI_Comm_set_errhandler(freed, handler);
+    MPI_Errhandler_free(&handler);
+    for (int tag = 0; tag < 2; tag++) MPI_Send(sent, 2, MPI_INT, next, tag, freed);
+    MPI_Irecv(&got, 1, MPI_INT, previous, 0, freed, &request);
+    MPI_Mprobe(previous, 1, freed, &message, MPI_STATUS_IGNORE);
+    MPI_Comm_free(&freed);
+    /* It takes the freed one's handle. */
+    MPI_Comm_dup(WORLD, &successor);
+    CHECK(class_of(MPI_Wait(&request, MPI_STATUS_IGNORE)) == MPI_ERR_TRUNCATE);
+    MPI_Comm_free(&successor);
+    CHECK(class_of(MPI_Mrecv(&got, 1, MPI_INT, &message, MPI_STATUS_IGNORE)) == MPI_ERR_TRUNCATE);
+    CHECK(handled_after_free == 2 && handled == 0);
+#endif
+}
+
 static void what_is_left_out_says_so(void) {
 #ifdef UNDYING
     MPI_Win window;
@@ -89,4 +122,5 @@ static void what_is_left_out_says_so(void) {
 #endif
 }
 
-MAIN(install_handler, bad_arguments, truncation, what_is_left_out_says_so)
+MAIN(install_handler, bad_arguments, truncation, a_freed_communicators_handler_answers_for_what_is_pending,
+     what_is_left_out_says_so)

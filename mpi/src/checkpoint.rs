@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char};
 
 use undying_runtime::session::{self, CheckpointError, Restored};
 
+use crate::calls::errhandler;
 use crate::extension::{Failure, run};
 use crate::state::State;
 
@@ -158,6 +159,7 @@ pub extern "C" fn undying_restore() -> i32 {
 pub extern "C" fn undying_checkpoint() -> i32 {
     run("undying_checkpoint", |call| {
         check_no_matched_message(call)?;
+        errhandler::release_outlived(call);
         let late = each_table!(call, |table| table.late_handle()).into_iter().flatten().next();
         if let Some(noun) = late.filter(|_| call.protected.prologue_ended) {
             return Err(CheckpointError::Busy(format!(

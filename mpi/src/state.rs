@@ -1,6 +1,6 @@
 //! Everything that the C interface keeps beyond the runtime's own objects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use undying_runtime::point::Message;
@@ -26,12 +26,14 @@ pub struct State {
     pub groups: Table<Group>,
     pub infos: Table<Info>,
     pub keyvals: Table<Keyval>,
-    /// Each with the handle of the communicator that it came on.
+    /// Each with the handle of the communicator that it came on, or of its handler once that is freed.
     pub messages: Table<(Message, i32)>,
     pub operations: Table<Rc<UserFunction>>,
     pub sessions: Table<SessionEntry>,
     /// The datatypes that count as predefined but are made on demand, by combiner and arguments.
     pub looked_up_types: BTreeMap<(i32, [i32; 2]), i32>,
+    /// The error handlers of freed communicators, each with one reference.
+    pub outliving_handlers: BTreeSet<i32>,
     pub send_buffer: Option<Attachment>,
     pub error_codes: ErrorCodes,
     pub lifecycle: Lifecycle,
@@ -103,6 +105,7 @@ impl State {
             operations: Table::new(Kind::OPERATION),
             sessions: Table::new(Kind::SESSION),
             looked_up_types: BTreeMap::new(),
+            outliving_handlers: BTreeSet::new(),
             send_buffer: None,
             error_codes: ErrorCodes::default(),
             lifecycle: Lifecycle::default(),

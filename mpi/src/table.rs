@@ -175,4 +175,8 @@ impl<T> Table<T> {
     pub fn made(&self) -> impl Iterator<Item = &T> {
         self.made.iter().map(|(_, object)| object)
     }
+
+    pub fn made_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.made.iter_mut().map(|(_, object)| object)
+    }
 }

@@ -186,7 +186,7 @@ fn label(data: &Data) -> Label {
 }
 
 #[inline]
-fn send(endpoint: &mut Endpoint, envelope: Envelope, data: &Data) {
+pub(crate) fn send(endpoint: &mut Endpoint, envelope: Envelope, data: &Data) {
     let label = label(data);
     match data.run().filter(|_| data.bytes() > 0) {
         Some(start) => {

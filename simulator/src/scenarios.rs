@@ -147,3 +147,18 @@ fn a_recovery_lasts_until_every_logged_match_is_claimed() {
         assert!(receiver.has_caught_up());
     }
 }
+
+#[test]
+fn a_look_at_the_next_logged_message_leaves_it_to_be_regenerated() {
+    let (machine, first) = (machine(), envelope(RECEIVER, Class::Point));
+    let envelopes = [first, Envelope { context: Context(9), ..first }];
+    for is_replay in [false, true] {
+        let mut sender = start(&machine, SENDER);
+        for next in envelopes {
+            let logged = envelopes.map(|envelope| sender.regenerates_next(&envelope));
+            assert_eq!(logged, envelopes.map(|envelope| is_replay && envelope == next));
+            sender.send(next, SMALL);
+        }
+        assert!(sender.has_caught_up() && machine.violation.take().is_none());
+    }
+}

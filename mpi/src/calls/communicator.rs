@@ -114,6 +114,6 @@ pub fn comm_free(call: &mut Call, comm: Pointer<i32>) -> Result {
     call.communicators.check_removable(handle)?;
     attribute::delete_all(call, Host::Communicator(handle))?;
     let entry = call.communicators.remove(handle)?;
-    errhandler::release(call, entry.errhandler);
+    errhandler::outlive(call, handle.raw, entry.errhandler);
     comm.give(MPI_COMM_NULL)
 }

@@ -1,5 +1,6 @@
 //! Error handlers.
 
+use undying_runtime::request::Owner;
 use undying_runtime::{Result, ensure, session};
 
 use crate::abi::*;
@@ -45,7 +46,7 @@ impl Errhandler {
 /// The object that answers for the call, and its handler.
 fn responsible(call: &Call) -> (i32, i32) {
     let of_communicator = |raw| call.communicators.find(raw).map(|entry| (raw, entry.errhandler));
-    // A call that makes an object is given the handler directly.
+    // A call that makes an object is given the handler directly, and so is the request of a freed one.
     let given = call
         .errhandlers
         .find(call.owner)
@@ -102,6 +103,29 @@ pub(super) fn release(call: &mut Call, raw: i32) {
         handler.references -= 1;
         if handler.references == 0 {
             drop(call.errhandlers.remove(Handle::new(raw, "errhandler")));
+        }
+    }
+}
+
+/// For a communicator that is freed: its handler still answers for its requests and matched messages.
+pub(super) fn outlive(call: &mut Call, comm: i32, handler: i32) {
+    Owner(comm).pass_requests_to(&mut call.guard, Owner(handler));
+    let matched = call.messages.made_mut().filter(|(_, owner)| *owner == comm);
+    matched.for_each(|(_, owner)| *owner = handler);
+    if !call.outliving_handlers.insert(handler) {
+        release(call, handler);
+    }
+    release_outlived(call);
+}
+
+/// Lets go of the handlers of freed communicators that have nothing left to answer for.
+pub fn release_outlived(call: &mut Call) {
+    for handler in call.outliving_handlers.clone() {
+        let is_needed = Owner(handler).has_requests(&call.guard)
+            || call.messages.made().any(|&(_, owner)| owner == handler);
+        if !is_needed {
+            call.outliving_handlers.remove(&handler);
+            release(call, handler);
         }
     }
 }

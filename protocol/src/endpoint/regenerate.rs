@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::{Endpoint, Medium};
 use crate::message::{FLIT_BYTES, Header, Lane, Logged};
 use crate::stream::{StreamId, StreamReader, StreamWriter};
-use crate::{Buffer, Divergence, Payload, Position, Rank};
+use crate::{Buffer, Divergence, Envelope, Payload, Position, Rank};
 
 #[derive(Clone)]
 pub(super) struct Regeneration<R> {
@@ -83,6 +83,17 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
             // The last incarnation may have died between a flit and the call that announces it.
             self.medium.published(peer);
         }
+    }
+
+    /// Whether the next message in the lane of `envelope` is logged already, and has that envelope.
+    pub fn regenerates_next(&mut self, envelope: &Envelope) -> bool {
+        let (peer, lane) = (envelope.peer, envelope.lane());
+        let Some(regeneration) = &mut self.outbound[peer.index()].regeneration else {
+            return false;
+        };
+        let Some(next) = regeneration.take(peer, lane) else { return false };
+        regeneration.passed.entry(lane).or_default().push_front(next);
+        next.header.envelope == *envelope
     }
 
     #[cold]

@@ -16,6 +16,7 @@ pub(crate) enum Purpose {
     Named,
     Bridge,
     Partitioned,
+    Leaders,
     Section = 0x5ec,
 }
 

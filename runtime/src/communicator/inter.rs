@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use undying_protocol::{Rank, Tag};
+use undying_protocol::{Class, Envelope, Pattern, Rank, Tag};
 
 use super::{Communicator, Lineage, Purpose};
 use crate::collective::{allgather_words, bcast_words};
-use crate::point::{Route, Selector};
+use crate::point::{destination, send};
 use crate::session::Guard;
 use crate::{Data, Group, Result, ensure};
 
@@ -18,19 +18,10 @@ impl Communicator {
         leader: usize,
         bridge: Option<(Rc<Communicator>, usize, Tag)>,
     ) -> Result<Communicator> {
-        let mut theirs = Vec::new();
-        if let Some((bridge, peer, tag)) = bridge {
-            let mut ours: Vec<i64> =
-                self.local.members().iter().map(|rank| rank.0.into()).collect();
-            let selector = Selector::new(&bridge, Some(peer), Some(tag));
-            Data::with_words(&mut ours, |data| Route::new(&bridge, peer, tag).send(guard, &data));
-            theirs =
-                vec![
-                    0;
-                    selector.probe(guard, true).map_or(0, |status| status.bytes / size_of::<i64>())
-                ];
-            Data::with_words(&mut theirs, |data| selector.receive(guard, &data)).result?;
-        }
+        let theirs = bridge.map_or(Vec::new(), |(bridge, peer, tag)| {
+            let envelope = bridge.between_leaders(guard, peer, tag);
+            swap_members(guard, envelope, &self.local)
+        });
         let remote: Group = bcast_words(guard, self, leader, theirs)?
             .into_iter()
             .map(|rank| Rank(rank as u32))
@@ -41,6 +32,20 @@ impl Communicator {
             .creations
             .next(Lineage::new(Purpose::Bridge).with_sides(&self.local, &remote));
         Ok(Communicator::new(context, self.local.clone(), Some(remote), self.me()))
+    }
+
+    /// The standard keeps the leaders' tag apart from those of the program's own messages.
+    fn between_leaders(&self, guard: &mut Guard, peer: usize, tag: Tag) -> Envelope {
+        let peer = self.peers().members()[peer];
+        let shared = Envelope { peer, context: self.context, tag, class: Class::Point };
+        // A stored line or record may hold the exchange among the program's messages.
+        if guard.endpoint.regenerates_next(&shared) {
+            return shared;
+        }
+        Envelope {
+            context: Lineage::new(Purpose::Leaders).with(self.context.0).context(),
+            ..shared
+        }
     }
 
     /// The side that says `high` comes second. If the sides agree, they go by their first members.
@@ -69,4 +74,15 @@ impl Communicator {
         };
         Rc::new(Communicator::new(self.context, everyone, None, self.me()))
     }
+}
+
+/// Sends `ours` to the other leader, and returns its members.
+fn swap_members(guard: &mut Guard, envelope: Envelope, ours: &Group) -> Vec<i64> {
+    let mut ours: Vec<i64> = ours.members().iter().map(|rank| rank.0.into()).collect();
+    Data::with_words(&mut ours, |data| send(&mut guard.endpoint, envelope, &data));
+    let pattern = Pattern::exactly(&envelope);
+    let (_, announced) = guard.probe(pattern, true).expect("it blocks");
+    let mut theirs = vec![0; announced.size / size_of::<i64>()];
+    Data::with_words(&mut theirs, |data| guard.receive(pattern, destination(&data)));
+    theirs
 }

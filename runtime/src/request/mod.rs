@@ -26,6 +26,17 @@ pub struct RequestId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner(pub i32);
 
+impl Owner {
+    pub fn has_requests(self, guard: &Guard) -> bool {
+        guard.objects.requests.iter().any(|(_, request)| request.owner == self)
+    }
+
+    pub fn pass_requests_to(self, guard: &mut Guard, heir: Owner) {
+        let own = guard.objects.requests.iter_mut().filter(|(_, request)| request.owner == self);
+        own.for_each(|(_, request)| request.owner = heir);
+    }
+}
+
 /// One end of a message. A route or selector of `None` is the null process.
 #[derive(Clone)]
 pub enum Transfer {
