@@ -1,6 +1,7 @@
 //! Starting the rank when the launcher says so, and reporting how its processes end.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,6 +17,8 @@ pub struct Supervisor {
     host: Arc<Host>,
     rank: Rank,
     launch: Launch,
+    /// Keeps the rank from seeing a broken pipe in the moment between the agent's death and its own.
+    _outputs: [OwnedFd; 2],
 }
 
 impl Supervisor {
@@ -23,7 +26,10 @@ impl Supervisor {
         // Reopened, because all daemons share the offset of their standard input.
         let launch =
             control::decode(&std::fs::read("/proc/self/fd/0")?).map_err(io::Error::other)?;
-        Ok(Supervisor { host, rank, launch })
+        let hold = |index: usize| {
+            host.reopen(host.orders(rank).standard_streams[index].load(Relaxed), OFlags::RDONLY)
+        };
+        Ok(Supervisor { _outputs: [hold(1)?, hold(2)?], host, rank, launch })
     }
 
     pub fn report_deaths(&self) {

@@ -20,6 +20,10 @@ pub enum Error {
     )]
     StaticMpi(PathBuf),
     #[error(
+        "a program of rank {0} has an MPI of its own linked in; link it with `undying cc`, or run it with --native"
+    )]
+    OwnMpi(undying_protocol::Rank),
+    #[error(
         "{program:?} is linked to {library}, the ABI of {vendor}; Undying has MPICH's, so rebuild it with `undying cc` or with MPICH"
     )]
     ForeignAbi { program: PathBuf, library: String, vendor: &'static str },
@@ -48,7 +52,7 @@ pub enum Error {
     #[error("cannot resume: {0}")]
     Resume(String),
     #[error("cannot put the job's files back: {0}")]
-    Rollback(#[from] undying_undo::Error),
+    Rollback(String),
     #[error(transparent)]
     Log(#[from] undying_log::AttachError),
     #[error("cannot {action}: {source}")]
@@ -65,14 +69,17 @@ impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
             Error::NoSuchProgram(_) => 127,
-            Error::NotExecutable(_) | Error::StaticMpi(_) | Error::ForeignAbi { .. } => 126,
+            Error::NotExecutable(_)
+            | Error::StaticMpi(_)
+            | Error::OwnMpi(_)
+            | Error::ForeignAbi { .. } => 126,
             Error::NoSuchRank { .. } | Error::NoLinks | Error::Hosts(_) | Error::Usage(_) => 2,
             _ => 1,
         }
     }
 }
 
-pub(crate) trait During<T> {
+pub trait During<T> {
     /// Names what was being done, to follow "cannot".
     fn during(self, action: impl ToString) -> Result<T, Error>;
 }

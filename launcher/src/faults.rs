@@ -57,6 +57,17 @@ pub(crate) fn hosts_to_strike(spec: &JobSpec) -> Result<Vec<(usize, Duration)>, 
     spec.host_faults.iter().map(find).collect()
 }
 
+/// Names the faults that a job has ended without.
+pub(crate) fn name_missed<'a>(
+    faults: &[Fault],
+    hosts: impl Iterator<Item = (&'a String, Duration)>,
+) {
+    let of_hosts = hosts.map(|(name, time)| format!("host:{name}@{time:?}"));
+    for fault in faults.iter().map(Fault::to_string).chain(of_hosts) {
+        crate::say(format!("--kill {fault} did not happen: the job ended first"));
+    }
+}
+
 /// Kills of random ranks and daemons, as a Poisson process.
 pub(crate) struct Rain {
     mean: Duration,

@@ -1,4 +1,4 @@
-//! Messages on the standard streams of a process that was started on another host, each after its length.
+//! Messages on a plain stream of bytes, each after its length.
 
 use std::io::{self, Read, Write};
 

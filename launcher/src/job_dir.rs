@@ -50,7 +50,7 @@ pub fn id(manifest: &Manifest) -> String {
     format!("{:x}-{}", manifest.started_ns / 1_000_000_000, std::process::id())
 }
 
-pub fn manifest(spec: &JobSpec) -> io::Result<Manifest> {
+fn manifest(spec: &JobSpec) -> io::Result<Manifest> {
     Ok(Manifest {
         ranks: spec.ranks,
         program: spec.programs[0].executable.clone(),
@@ -65,6 +65,16 @@ pub fn manifest(spec: &JobSpec) -> io::Result<Manifest> {
     })
 }
 
+/// For another host, where the same path may lead elsewhere. The error reads on from its name.
+pub fn check_visible(path: &Path, started_ns: u64) -> Result<(), String> {
+    match Store(path.to_owned()).read_manifest() {
+        Ok(manifest) if manifest.started_ns == started_ns => Ok(()),
+        _ => Err(format!(
+            "cannot see the job directory {path:?}; name one on shared storage with --job-dir"
+        )),
+    }
+}
+
 fn lock(path: &Path) -> Result<File, Error> {
     let directory = File::open(path).during(format!("open the job directory {path:?}"))?;
     match rustix::fs::flock(&directory, FlockOperation::NonBlockingLockExclusive) {
@@ -76,14 +86,10 @@ fn lock(path: &Path) -> Result<File, Error> {
 
 impl JobDir {
     /// For a new job. Where the working directory is read-only, an unnamed one goes in `scratch`.
-    pub fn create(
-        named: Option<&Path>,
-        scratch: &Path,
-        manifest: Manifest,
-        programs: &[Program],
-    ) -> Result<JobDir, Error> {
+    pub fn create(spec: &JobSpec, scratch: &Path) -> Result<JobDir, Error> {
+        let manifest = manifest(spec).during("find the working directory")?;
         let id = id(&manifest);
-        let path = match named {
+        let path = match &spec.job_dir {
             Some(path) => create(path).during(format!("make the job directory {path:?}"))?,
             None => create(&Path::new(DEFAULT_PARENT).join(&id))
                 .or_else(|_| create(&scratch.join(format!("undying-job-{id}"))))
@@ -101,6 +107,8 @@ impl JobDir {
             store.lines(),
             path.join("undo"),
             path.join(PROGRAMS_FILE),
+            path.join(NATIVE_FILE),
+            path.join(CONTACT_FILE),
             path.join(crate::strategies::FILE),
         ];
         if let Some(taken) =
@@ -112,7 +120,7 @@ impl JobDir {
             JobDir { path, store, manifest, keep: false, keep_originals: false, _lock: lock };
         (job_dir.write_manifest())
             .and_then(|()| job_dir.forget_progress())
-            .and_then(|()| job_dir.write_programs(programs))
+            .and_then(|()| job_dir.write_programs(&spec.programs))
             .and_then(|()| undying_undo::begin(&job_dir.path, 0))
             .during(format!("write to {:?}", job_dir.path))?;
         Ok(job_dir)

@@ -19,6 +19,7 @@ use undying_record::{Berth, Sighting, Testimony};
 use undying_tether::registry::Listing;
 
 use crate::Fault;
+use crate::rollback::LocalRollback;
 
 /// All that an agent needs before it has any rank.
 #[derive(Clone, Serialize, Deserialize)]
@@ -90,8 +91,8 @@ pub enum Down {
         channels: Vec<Channel>,
         salvage: PathBuf,
     },
-    /// *Asked.* The files have been rolled back. Do so on the host's own disks, into this folder.
-    RollBack(Vec<undying_undo::Restored>, PathBuf),
+    /// *Asked.*
+    RollBack(LocalRollback),
     /// Every rank is through, so wrappers may go on.
     Release,
     /// The job has got `SIGTERM`, and a last line is being made.

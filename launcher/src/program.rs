@@ -69,8 +69,7 @@ fn has_mpich_inside(path: &Path) -> Option<bool> {
     Some(memchr::memmem::find(file.section_data(&constants).ok()?.0, name.as_bytes()).is_some())
 }
 
-/// Returns where the program is.
-pub fn check(program: &Program) -> Result<PathBuf, Error> {
+pub fn check(program: &Program) -> Result<(), Error> {
     let program = locate(program)?;
     let libraries = needed_libraries(&program).unwrap_or_default();
     let needs_mpi = libraries.iter().any(|library| library.starts_with("libmpi"));
@@ -83,5 +82,5 @@ pub fn check(program: &Program) -> Result<PathBuf, Error> {
             return Err(Error::ForeignAbi { program, library, vendor });
         }
     }
-    Ok(program)
+    Ok(())
 }

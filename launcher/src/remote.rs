@@ -19,8 +19,7 @@ use undying_tether::registry::{self, FindError, Listing, Registered};
 use crate::error::During;
 use crate::job_dir::{CONTACT, CONTACT_FILE};
 use crate::wire::network::Contact;
-use crate::wire::{read_request, write_request};
-use crate::{Blow, Error, Move, faults, words};
+use crate::{Blow, Error, Move, faults, frames, words};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -104,8 +103,8 @@ impl RunningJob {
             let stream = contact.find()?;
             // A move takes as long as its images do.
             stream.set_read_timeout((!matches!(request, Request::Move(_))).then_some(PATIENCE))?;
-            write_request(&stream, request)?;
-            read_request::<Result<T, String>>(&stream)
+            frames::write(&stream, request)?;
+            frames::read::<Result<T, String>>(&stream)
         };
         ask().during(self.asking())?.map_err(Error::Host)
     }

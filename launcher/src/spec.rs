@@ -70,6 +70,11 @@ impl JobSpec {
         self.host_timeout.unwrap_or(HOST_TIMEOUT)
     }
 
+    /// How much of each output stream is kept, to compare a replay with.
+    pub(crate) fn history_limit(&self, scratch: &Path) -> u64 {
+        self.log_disk.unwrap_or_else(|| disk_share(scratch, self.ranks.into()))
+    }
+
     /// The commands as one list of words, for people to read.
     pub(crate) fn command(&self) -> Vec<OsString> {
         let words = |it: &Program| [std::slice::from_ref(&it.executable), &it.arguments].concat();
@@ -79,10 +84,7 @@ impl JobSpec {
     /// What the ranks are started from. It also raises the limit on open files for our own use.
     pub(crate) fn launch(&self) -> Launch {
         let mut programs = self.programs.clone();
-        for program in &mut programs {
-            crate::program::anchor(program);
-            self.toolkit.iter().for_each(|toolkit| toolkit.preload_into(program));
-        }
+        programs.iter_mut().for_each(crate::program::anchor);
         Launch { programs, binding: self.binding, open_files: raise_open_files() }
     }
 }

@@ -28,3 +28,8 @@ pub fn describe(status: ExitStatus) -> String {
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
 }
+
+/// The job's exit code after `MPI_Abort`. It is 0 only if `code` is.
+pub fn abort_code(code: i32) -> u8 {
+    (code as u8).max((code != 0).into())
+}

@@ -31,14 +31,24 @@ pub enum Error {
 /// What a rollback did.
 #[derive(Debug)]
 pub struct Rollback {
-    /// How many paths the job had touched.
-    pub paths: usize,
-    /// The directory that now holds what the job had written, if it wrote anything.
-    pub displaced: Option<PathBuf>,
+    /// The directory that now holds what the job had written. It exists only if there was anything.
+    pub displaced: PathBuf,
     /// A rank had started other processes. They will run again.
     pub had_children: bool,
-    /// For [`crate::roll_back_here`] on the job's other hosts, with the folder to displace into.
-    pub restored: (Vec<Restored>, PathBuf),
+    touched: Vec<PathBuf>,
+}
+
+impl Rollback {
+    /// For [`crate::roll_back_here`] on the job's other hosts. No rank may have started since.
+    pub fn restored(&self) -> Vec<Restored> {
+        let outcome = |path: &PathBuf| match Facts::at(path).ok()? {
+            Some(now) if !now.is_regular() => None,
+            now => {
+                Some(Restored { path: path.into(), file: now.map(|it| (it.length, it.modified)) })
+            }
+        };
+        self.touched.iter().filter_map(outcome).collect()
+    }
 }
 
 /// Restores every path that the job has touched since `generation` began, and begins that anew. Older
@@ -84,13 +94,7 @@ pub fn roll_back(job_dir: &Path, generation: u64) -> Result<Rollback, Error> {
 
     let had_children = work.layout.children().exists();
     generations::begin(job_dir, generation).map_err(about(&work.layout.root))?;
-    let outcome = |path: &PathBuf| match Facts::at(path).ok()? {
-        Some(now) if !now.is_regular() => None,
-        now => Some(Restored { path: path.into(), file: now.map(|it| (it.length, it.modified)) }),
-    };
-    let restored = (names.keys().filter_map(outcome).collect(), work.displaced.clone());
-    let displaced = Some(work.displaced).filter(|folder| folder.exists());
-    Ok(Rollback { paths: names.len(), displaced, had_children, restored })
+    Ok(Rollback { displaced: work.displaced, had_children, touched: names.into_keys().collect() })
 }
 
 pub(crate) fn about(path: &Path) -> impl FnOnce(io::Error) -> Error {

@@ -184,7 +184,7 @@ fn what_the_job_wrote_is_kept_by_each_rollback() {
             "appending copies nothing"
         );
 
-        let displaced = roll_back(job.dir.path(), 0).unwrap().displaced.unwrap();
+        let displaced = roll_back(job.dir.path(), 0).unwrap().displaced;
         assert!(displaced.ends_with(round));
         let kept = displaced.join(job.files.strip_prefix("/").unwrap());
         assert_eq!(fs::read_to_string(kept.join("a.appended")).unwrap(), "NEW");

@@ -10,6 +10,7 @@ mod fail_points;
 mod faults;
 mod hosts;
 mod images;
+mod input;
 mod inspect;
 mod kills;
 mod lab;

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use undying_integration_tests::{
-    Job, Lab, Run, Signal, installed, peers, program_built_by, undying,
+    Job, Lab, Process, Run, Signal, installed, peers, program_built_by, python, undying,
 };
 
 fn with_mpich(source: &str) -> PathBuf {
@@ -113,14 +113,14 @@ fn a_kill_restarts_the_job_and_repeats_no_output_or_write() {
 
 #[test]
 fn files_are_put_back_however_they_were_changed() {
-    let script = "cat a b c d/e > seen; echo 1 >> a; echo 2 > b; mv c c2; rm -r d; mkdir f; ln -s g f/link
-        echo 3 >> f/link; touch /dev/shm/undying-test-$$; echo $$ > /dev/stderr; echo changed; read line";
+    let script =
+        "cat a b c d/e > seen; echo 1 >> a; echo 2 > b; mv c c2; rm -r d; mkdir f; ln -s g f/link
+        echo 3 >> f/link; echo $$ > /dev/stderr; echo changed; read line";
     let run = shell(1, &format!("set -e; mkdir d; echo e > d/e; {script}"));
     let job =
         ["a", "b", "c"].iter().fold(run, |run, name| run.file(name, format!("{name}\n"))).start();
     job.wait_for_stdout("changed");
-    let first = job.find(0, "sh");
-    first.kill();
+    job.find(0, "sh").kill();
     job.wait_for_stderr("restarting the whole job", 1);
     job.feed("\n");
     let outcome = job.succeed();
@@ -128,7 +128,42 @@ fn files_are_put_back_however_they_were_changed() {
         ["seen", "a", "f/g"].map(|name| outcome.file(name)),
         [&b"a\nb\nc\ne\n"[..], b"a\n1\n", b"3\n"]
     );
-    assert!(!PathBuf::from(format!("/dev/shm/undying-test-{}", first.pid)).exists());
+}
+
+#[test]
+fn shared_memory_goes_with_a_killed_run_and_results_beside_it_stay() {
+    let script = "import sys
+open('/dev/shm/exclusive', 'x+').write('new')
+with open('/dev/shm/result', 'a') as file: file.write('x')
+print('up', flush=True); sys.stdin.read()";
+    let lab = Lab::ssh(1);
+    let on_head = |script| lab.on("head", Run::bare("sh").args(["-c", script])).succeed().stdout;
+    on_head("printf old >/dev/shm/result");
+    let job = lab.on("head", native(1, python()).args(["-c", script])).start();
+    job.wait_for_stdout("up");
+    job.find(0, python()).kill();
+    job.wait_for_stderr("restarting the whole job", 1);
+    job.succeed();
+    assert_eq!(on_head("cat /dev/shm/exclusive /dev/shm/result"), "newoldx");
+}
+
+#[test]
+fn a_restart_rolls_back_each_hosts_own_disks() {
+    // Each host has a /run of its own.
+    let script = "printf x >>/run/tally; printf x >>shared; echo up
+        until [ -e go ]; do sleep 0.01; done; cat /run/tally; echo";
+    let lab = Lab::ssh(2);
+    let run = shell(2, script);
+    let job = lab.on("head", run.options(["--hosts", "n1,n2", "--job-dir", "job"])).start();
+    job.wait_for_stdout("up\nup\n");
+    let is_rank = |it: &Process| it.rank == Some(1) && it.name == "sh";
+    job.processes().into_iter().filter(is_rank).for_each(|it| _ = it.signal(Signal::KILL));
+    job.wait_for_stderr("restarting the whole job", 1);
+    std::fs::write(job.path("go"), "").unwrap();
+    let outcome = job.succeed();
+    assert_eq!(outcome.sorted_lines(), ["up", "up", "x", "x"], "{outcome}");
+    assert_eq!(outcome.file("shared"), b"xx");
+    assert_eq!(outcome.file("job/displaced/1/on-n2/run/tally"), b"x");
 }
 
 #[test]

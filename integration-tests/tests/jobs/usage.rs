@@ -45,5 +45,10 @@ fn a_program_that_has_its_mpi_linked_in() {
     let built = Run::bare("sh").args(["-c", script]).arg(source("identity.c")).succeed();
     let run = Run::new(3, built.path("static"));
     assert_refused(run.clone(), &["statically", "--native"]);
+    let wrapped = Run::new(3, "sh").args(["-c", r#""$0"; :"#]).arg(built.path("static"));
+    let outcome = wrapped.finish();
+    outcome.assert_exit(126);
+    outcome.assert_says(&["an MPI of its own", "--native"]);
+    assert!(outcome.stdout.is_empty(), "{outcome}");
     assert!(run.option("--native").succeed().stdout.contains("rank 2 of 3, sum 3"));
 }

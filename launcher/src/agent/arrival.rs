@@ -1,9 +1,9 @@
 //! Starting ranks on this host. Their logs are made to look as if each had just died here.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use undying_checkpoint::store::{self, PROLOGUE};
 use undying_log::archive::{self, Run};
@@ -13,7 +13,6 @@ use undying_protocol::ledger::Ledger;
 use undying_protocol::message::Flit;
 use undying_protocol::stream::Record;
 use undying_protocol::{Rank, control};
-use undying_undo::Restored;
 
 use super::{Agent, Life, State, Taken};
 use crate::Error;
@@ -81,19 +80,6 @@ impl Agent {
             self.reply(Ok(()));
         }
         Ok(())
-    }
-
-    pub(super) fn roll_back(&self, restored: &[Restored], displaced: &Path) {
-        let began = Duration::from_nanos(self.host.settings.started_ns);
-        let outcome = undying_undo::roll_back_here(restored, began, displaced);
-        if let Ok(true) = outcome {
-            self.say(format!(
-                "what the job had written on a host's own disks is kept in {}",
-                displaced.display()
-            ));
-        }
-        let host = undying_hosts::this_host();
-        self.reply(outcome.map(drop).map_err(|error| format!("on host {host}, {error}")));
     }
 
     /// No process of the job is running, on any host.

@@ -14,6 +14,7 @@ use undying_record::format::Event;
 use undying_tether::{Address, DAEMON_NAME, VARIABLE};
 
 use super::Agent;
+use super::stdio::PMI_TRAP;
 use crate::error::During;
 use crate::messages::Listener;
 use crate::status::{describe, is_sent_by_others};
@@ -60,16 +61,20 @@ impl Agent {
         let places = [
             ("PMI_RANK", rank.index()),
             ("PMI_SIZE", homes.len()),
+            ("PMI_FD", PMI_TRAP),
             ("MPI_LOCALRANKID", neighbours(&homes[..rank.index()])),
             ("MPI_LOCALNRANKS", neighbours(homes)),
         ];
         let starting = format!("start the daemon of rank {rank}");
+        // The daemon outlives the agent until it has killed all that could read that input.
+        let input = self.input.as_ref().filter(|_| rank == Rank(0));
+        let pocket = input.map(|input| input.pocket.share()).transpose().during(&starting)?;
         let child = Command::new("/proc/self/exe")
             .arg0(DAEMON_NAME)
             .env(VARIABLE, self.address(rank).to_string())
             .envs(places.map(|(name, value)| (name, value.to_string())))
             .stdin(self.launch.try_clone().during(&starting)?)
-            .stdout(Stdio::null())
+            .stdout(pocket.map_or_else(Stdio::null, Stdio::from))
             // Ctrl-C is for the launcher alone.
             .process_group(0)
             .spawn()

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
@@ -10,11 +10,15 @@ use rustix::fs::OFlags;
 use rustix::pipe::PipeFlags;
 use undying_os::{descriptor, process};
 
+use super::pocket::Pocket;
+
 pub(super) struct Input {
     /// The reading end, which the agent keeps in order to measure and empty the pipe.
     pub pipe: File,
     /// Closed at the end of the input, and opened again when the rank goes back.
     writer: Option<File>,
+    /// Has a copy of the writer, so that no reader takes the agent's death for the end.
+    pub pocket: Pocket,
     registry: Registry,
     token: Token,
     /// How much of the input has gone into the pipe, and what is to go next.
@@ -28,8 +32,9 @@ impl Input {
     pub fn new(registry: &Registry, token: Token) -> io::Result<Input> {
         let (pipe, _) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         let (pipe, registry, next) = (pipe.into(), registry.try_clone()?, Vec::new());
+        let pocket = Pocket::new()?;
         let mut input =
-            Input { pipe, writer: None, registry, token, fed: 0, next, has_asked: false };
+            Input { pipe, writer: None, pocket, registry, token, fed: 0, next, has_asked: false };
         input.seek(0).map(|()| input)
     }
 
@@ -49,7 +54,10 @@ impl Input {
     /// An answer to a question from before a seek is dropped.
     pub fn take(&mut self, offset: u64, bytes: Vec<u8>) {
         if self.next.is_empty() && offset == self.fed {
-            self.writer.take_if(|_| bytes.is_empty());
+            if bytes.is_empty() {
+                self.writer = None;
+                self.pocket.empty();
+            }
             (self.next, self.has_asked) = (bytes, false);
         }
     }
@@ -68,6 +76,7 @@ impl Input {
             let writer = descriptor::reopen(process::real_pid(), self.pipe.as_raw_fd(), flags)?;
             let source = &mut SourceFd(&writer.as_raw_fd());
             self.registry.register(source, self.token, Interest::WRITABLE)?;
+            self.pocket.put(writer.as_fd())?;
             self.writer = Some(writer.into());
         }
         Ok(())

@@ -13,6 +13,7 @@ mod injection;
 mod input;
 mod lease;
 mod part;
+mod pocket;
 mod process;
 mod recovery;
 mod reports;
@@ -296,7 +297,9 @@ impl Agent {
             Down::Check(channels) => self.reply(self.check_channels(&channels)),
             Down::Vacate(ranks) => self.vacate(&ranks)?,
             Down::Fence { ranks, channels, salvage } => self.fence(ranks, channels, salvage),
-            Down::RollBack(restored, displaced) => self.roll_back(&restored, &displaced),
+            Down::RollBack(rollback) => self.reply(
+                rollback.carry_out().map(|news| news.into_iter().for_each(|it| self.say(it))),
+            ),
             Down::Release => self.release_all(),
             Down::Terminating => self.prepare_for_last_line(),
             Down::Signal(signal) => {

@@ -15,7 +15,6 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use undying_checkpoint::store::Store;
 use undying_log::lease_clock;
 use undying_os::process;
 
@@ -26,7 +25,7 @@ use crate::frames::{self, edition};
 use crate::messages::{Briefing, Up};
 use crate::wire::network::{self, Contact};
 use crate::wire::{End, Wire};
-use crate::{Bundle, Error};
+use crate::{Bundle, Error, job_dir};
 
 /// The hidden subcommand. Its argument says that the environment is the launcher's already.
 pub const AGENT_COMMAND: &str = "agent";
@@ -84,16 +83,6 @@ fn settle() -> Result<std::convert::Infallible, Error> {
     Err(again.args([AGENT_COMMAND, SETTLED]).env_clear().envs(environment).exec()).during("start")
 }
 
-fn check_job_dir(briefing: &Briefing) -> Result<(), Error> {
-    let job_dir = &briefing.settings.job_dir;
-    match Store(job_dir.clone()).read_manifest() {
-        Ok(manifest) if manifest.started_ns == briefing.settings.started_ns => Ok(()),
-        _ => Err(Error::Host(format!(
-            "it cannot see the job directory {job_dir:?}; name one on shared storage with --job-dir"
-        ))),
-    }
-}
-
 /// The one that leads to the launcher comes first: others are the likeliest to reach it too.
 fn rank_addresses(mut addresses: Vec<IpAddr>, to_launcher: &TcpStream) -> Vec<IpAddr> {
     let used = to_launcher.local_addr().ok().map(|address| address.ip().to_canonical());
@@ -109,7 +98,8 @@ pub fn serve_host(bundle: &Bundle, is_settled: bool) -> Result<u8, Error> {
     }
     let Assignment { briefing, launcher, preloaded, iface, host_timeout } =
         read_framed().during("read the launcher's briefing")?;
-    check_job_dir(&briefing)?;
+    job_dir::check_visible(&briefing.settings.job_dir, briefing.settings.started_ns)
+        .map_err(|why| Error::Host(format!("it {why}")))?;
     let addresses = network::addresses(iface.as_deref()).during("use --iface")?;
     let toolkit = preloaded.then(|| bundle.install()).transpose()?;
     let wire = Wire::new(End::Agent);

@@ -16,6 +16,7 @@ use super::{Agent, LOOK, Snapshot, State, Wrapper, setup};
 use crate::Error;
 use crate::error::During;
 use crate::messages::Up;
+use crate::status::abort_code;
 use crate::words;
 
 impl Agent {
@@ -103,8 +104,11 @@ impl Agent {
             }
             Report::Finalized => self.life(rank).finalized = true,
             Report::Abort { code, reason } => {
-                let exit_code = if code != 0 && code as u8 == 0 { 1 } else { code as u8 };
-                self.fail(Some(rank), exit_code, format!("rank {rank} aborted the job: {reason}"));
+                self.fail(
+                    Some(rank),
+                    abort_code(code),
+                    format!("rank {rank} aborted the job: {reason}"),
+                );
             }
             Report::Diverged(divergence) => {
                 if divergence.content_only

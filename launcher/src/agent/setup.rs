@@ -14,7 +14,6 @@ use mio::unix::SourceFd;
 use mio::{Interest, Poll, Token, Waker};
 use rustix::fs::{MemfdFlags, Mode};
 use rustix::pipe::PipeFlags;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGCHLD, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use undying_checkpoint::store::Store;
 use undying_log::{Descriptors, Host};
@@ -67,9 +66,7 @@ fn settings(briefing: &Briefing, scratch: PathBuf) -> Settings {
 
 /// Encodes the user's commands for the daemons, and raises the limit on open files for our own use.
 fn encode_launch(mut launch: Launch, toolkit: Option<&Toolkit>) -> io::Result<File> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    launch.open_files = launch.open_files.into_iter().chain(maximum).min();
+    spec::raise_open_files();
     for program in &mut launch.programs {
         toolkit.iter().for_each(|toolkit| toolkit.preload_into(program));
     }

@@ -15,6 +15,11 @@ use crate::{Error, streams};
 
 const PASSING_INPUT: &str = "pass on standard input";
 
+/// Without a `PMI_FD`, another MPI's library that is hidden in the job would run as rank 0 of 1.
+/// Given standard error, it writes its greeting there, and fails for want of an answer.
+pub(super) const PMI_TRAP: usize = 2;
+const PMI_GREETING: &[u8] = b"cmd=init pmi_version=";
+
 /// The pipe of one output stream, which outlasts the rank's incarnations.
 pub(super) struct Tap {
     pub pipe: File,
@@ -43,7 +48,12 @@ impl Agent {
         let [stdout, stderr] = self.member(rank).taps.each_mut().map(Tap::drain);
         let reading = "read a rank's output";
         let (stdout, stderr) = (stdout.during(reading)?, stderr.during(reading)?);
-        if !(stdout.is_empty() && stderr.is_empty()) {
+        let member = self.member(rank);
+        if member.life.joined_at.is_none() && memchr::memmem::find(&stderr, PMI_GREETING).is_some()
+        {
+            member.taps[1].muted = true;
+            self.fail_on(Err(Error::OwnMpi(rank)));
+        } else if !(stdout.is_empty() && stderr.is_empty()) {
             // The user must not see an effect before the launcher has its causes.
             self.ship();
             self.tell(Up::Stream(rank, StreamStep::Wrote(stdout, stderr)));

@@ -1,7 +1,6 @@
 //! How a job ends. Finishing is one commit for all ranks: until every program is through, each
 //! log stays, and no wrapper goes on to its later commands.
 
-use std::io;
 use std::time::{Duration, Instant};
 
 use undying_protocol::Rank;
@@ -11,7 +10,7 @@ use super::Job;
 use crate::error::{BROKEN_PIPE, During, OUTPUT_CHANGED};
 use crate::messages::{Down, Phase, Stopped};
 use crate::words::{self, say};
-use crate::{Error, Tally};
+use crate::{Error, Tally, faults};
 
 /// How long a failed rank's wrapper gets for its later commands.
 const WRAPPER_PATIENCE: Duration = Duration::from_secs(30);
@@ -100,19 +99,17 @@ impl Job {
         let stopped = self.stop_ranks();
         let outcome = outcome.and_then(|code| self.flush_output(code == 0).map(|()| code));
         self.close_job_dir(matches!(outcome, Ok(0)));
+        let has_changed = self.members.iter().any(|member| member.output.has_changed);
         let outcome = match outcome {
-            Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::BrokenPipe => {
-                // Whoever closed the pipe had seen enough.
+            Err(error) if error.is_broken_pipe() => {
                 self.job_dir.keep = self.record || !self.lines.committed.is_empty();
                 Ok(BROKEN_PIPE)
             }
             Ok(code) => (self.account_for_faults(code, &stopped))
-                .map(|()| if code == 0 && self.output_changed { OUTPUT_CHANGED } else { code }),
+                .map(|()| if code == 0 && has_changed { OUTPUT_CHANGED } else { code }),
             Err(error) => Err(error),
         };
         self.close_record(&outcome);
-        let only_host = self.dismiss_agents();
-        self.finish_record(&outcome, only_host);
         outcome
     }
 
@@ -134,12 +131,9 @@ impl Job {
     }
 
     fn account_for_faults(&self, code: u8, hosts: &[Stopped]) -> Result<(), Error> {
-        let of_hosts = (self.host_faults.iter())
-            .map(|&(host, time)| format!("host:{}@{time:?}", self.hosts[host].name));
-        for fault in
-            self.faults.iter().map(|it| it.to_string()).chain(of_hosts).filter(|_| code == 0)
-        {
-            say(format!("--kill {fault} did not happen: the job ended first"));
+        if code == 0 {
+            let hosts = self.host_faults.iter().map(|&(host, time)| (&self.hosts[host].name, time));
+            faults::name_missed(&self.faults, hosts);
         }
         let Some(path) = &self.tally else { return Ok(()) };
         let mut sends = vec![0; self.members.len()];

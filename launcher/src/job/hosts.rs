@@ -1,10 +1,9 @@
-//! The job's hosts: starting an agent on each, giving orders, and waiting for replies.
+//! The job's hosts: how each stands, giving orders, and waiting for replies.
 
-use std::io::{self, BufRead, BufReader, Write};
 use std::net::IpAddr;
 use std::ops::{Index, IndexMut};
 use std::os::fd::OwnedFd;
-use std::process::{Child, ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::SyncSender;
@@ -15,25 +14,22 @@ use rustix::process::{Signal, pidfd_send_signal};
 use undying_checkpoint::cadence::Pressure;
 use undying_hosts::{Reach, this_host};
 use undying_log::MAX_ADDRESSES;
-use undying_os::process;
 use undying_record::Scribe;
 
+use super::recruit::{Recruiter, start_thread};
 use super::switchboard::Switchboard;
 use super::{Event, Job};
-use crate::agent::{self, AGENT_COMMAND, Agent, Mailbox};
+use crate::agent::Mailbox;
 use crate::error::During;
 use crate::messages::{Briefing, Down, Reply};
 use crate::wire::Wire;
-use crate::words::{self, say};
-use crate::{Error, JobSpec, Toolkit};
+use crate::{Error, JobSpec, Toolkit, words};
 
 /// `srun` may wait long for a busy controller.
 const START_PATIENCE: Duration = Duration::from_secs(120);
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
-/// Of what a command says before its agent answers, this much is kept for the diagnosis.
-const MOST_SAID: usize = 16 << 10;
 
-enum Link {
+pub(super) enum Link {
     /// A job on one host has its agent in the launcher's process.
     Thread(Mailbox, Option<JoinHandle<Option<Scribe>>>),
     /// With the process of `ssh` or `srun`, until that ends.
@@ -59,16 +55,6 @@ pub(super) struct Host {
     pub machine: String,
     pub reply: Option<Reply>,
     pub pressure: Option<Pressure>,
-}
-
-/// What it takes to start one more agent.
-struct Recruiter {
-    switchboard: Switchboard,
-    reach: Reach,
-    briefing: Briefing,
-    preloaded: bool,
-    iface: Option<String>,
-    post: SyncSender<Event>,
 }
 
 pub(super) struct Hosts {
@@ -111,76 +97,6 @@ impl Host {
     }
 }
 
-/// Tells the launcher if the agent's thread panics.
-struct Farewell(SyncSender<Event>);
-
-impl Drop for Farewell {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let _ = self.0.send(Event::Silent(0));
-        }
-    }
-}
-
-fn start_thread(
-    briefing: Briefing,
-    toolkit: Option<Toolkit>,
-    post: &SyncSender<Event>,
-) -> Result<Host, Error> {
-    let (farewell, post) = (Farewell(post.clone()), post.clone());
-    let uplink = Arc::new(move |message| drop(post.send(Event::From(0, message))));
-    let (agent, mailbox) = Agent::new(briefing, toolkit.as_ref(), uplink)?;
-    let thread = std::thread::Builder::new().spawn(move || {
-        let _farewell = farewell;
-        agent.serve()
-    });
-    let link = Link::Thread(mailbox, Some(thread.during("start the agent")?));
-    Ok(Host::new(this_host(), link, State::Live))
-}
-
-/// Briefs the command's agent, and then listens to the command until it ends.
-fn attend(
-    mut child: Child,
-    briefing: &[u8],
-    mut on_line: impl FnMut(&str),
-) -> io::Result<ExitStatus> {
-    let (stdin, stderr) = (child.stdin.take(), child.stderr.take());
-    std::thread::scope(|scope| {
-        scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(briefing)));
-        let lines = stderr.into_iter().flat_map(|stderr| BufReader::new(stderr).split(b'\n'));
-        lines.map_while(Result::ok).for_each(|line| on_line(&String::from_utf8_lossy(&line)));
-    });
-    child.wait()
-}
-
-impl Recruiter {
-    fn start(&self, name: &str) -> io::Result<Host> {
-        let (index, wire, contact) = self.switchboard.add_wire()?;
-        let (reach, timeout) = (self.reach.to(name), self.switchboard.host_timeout);
-        let (briefing, iface) = (self.briefing.clone(), self.iface.clone());
-        let briefing = agent::brief(briefing, contact, self.preloaded, iface, timeout)?;
-        let argv = [std::env::current_exe()?.into(), AGENT_COMMAND.into()];
-        let mut command = reach.command(name, &argv)?;
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
-        let child =
-            process::tie_to_this_thread(&mut command).spawn().inspect_err(|_| wire.close())?;
-        let link = Link::Wire(wire.clone(), process::watch(child.id() as i32).ok());
-        let (post, host) = (self.post.clone(), name.to_owned());
-        std::thread::Builder::new().spawn(move || {
-            let mut said = String::new();
-            let status =
-                attend(child, &briefing, |line| match line.trim_start_matches("undying: ") {
-                    _ if reach.is_chatter(line) || wire.is_closed() => {}
-                    line if wire.was_attached() => say(format!("host {host}: {}", line.trim_end())),
-                    line if said.len() < MOST_SAID => said.extend([line, "\n"]),
-                    _ => {}
-                });
-            post.send(Event::CommandEnded(index, status.unwrap_or_default(), said))
-        })?;
-        Ok(Host::new(name.to_owned(), link, State::Starting))
-    }
-}
-
 impl Hosts {
     /// The agents of other hosts are not ready yet when this returns.
     pub fn start(
@@ -191,7 +107,11 @@ impl Hosts {
     ) -> Result<Hosts, Error> {
         if spec.layout.is_local() {
             return Ok(Hosts {
-                all: vec![start_thread(briefing, toolkit, post)?],
+                all: vec![Host::new(
+                    this_host(),
+                    start_thread(briefing, toolkit, post)?,
+                    State::Live,
+                )],
                 recruiter: None,
             });
         }
@@ -214,7 +134,7 @@ impl Hosts {
         // Wires and hosts share their numbers, also when one has failed.
         let link = || Link::Wire(Wire::new(crate::wire::End::Launcher), None);
         let (host, outcome) = match started {
-            Ok(host) => (host, Ok(self.all.len())),
+            Ok(link) => (Host::new(name.to_owned(), link, State::Starting), Ok(self.all.len())),
             Err(error) => (Host::new(name.to_owned(), link(), State::Lost), Err(error)),
         };
         self.all.push(host);
@@ -334,6 +254,17 @@ impl Job {
             self.hear(None);
         }
         asked.into_iter().map(|host| self.hosts[host].reply.take()).collect()
+    }
+
+    /// Returns the hosts that did not reply. The error is the first refusal.
+    pub(super) fn demand(&mut self, orders: Vec<(usize, Down)>) -> Result<Vec<usize>, String> {
+        let hosts: Vec<_> = orders.iter().map(|&(host, _)| host).collect();
+        let outcome = |(host, reply)| match reply {
+            Some(Reply::Refused(reason)) => Some(Err(reason)),
+            Some(_) => None,
+            None => Some(Ok(host)),
+        };
+        hosts.into_iter().zip(self.ask(orders)).filter_map(outcome).collect()
     }
 
     /// Ends every agent. The one of a job's only host gives back what it has recorded.

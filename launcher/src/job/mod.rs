@@ -11,6 +11,7 @@ mod loss;
 mod migration;
 mod moves;
 mod record;
+mod recruit;
 mod requests;
 mod restart;
 mod resume;
@@ -35,7 +36,7 @@ use undying_record::Chronicle;
 use undying_record::format::Event as Note;
 
 use self::ending::Ending;
-use self::hosts::{Host, Hosts};
+use self::hosts::Hosts;
 use self::images::Images;
 use self::keeper::Keeper;
 use self::lines::{Lines, Offer};
@@ -75,8 +76,7 @@ struct Member {
     host: usize,
     standing: Standing,
     listener: Option<Listener>,
-    stdout: Output,
-    stderr: Output,
+    output: Output,
     /// Where its streams stood when it last began a checkpoint.
     remembered: Streams,
     checkpoint: Option<Arc<Offer>>,
@@ -121,8 +121,6 @@ struct Job {
     restarts: u32,
     /// Why the whole job must start again, once the current event is dealt with.
     must_restart: Option<String>,
-    /// After a restart, the job's output differs from what it had released.
-    output_changed: bool,
     /// Why its output or input cannot be passed on.
     stream_error: Option<Error>,
     /// When to show a prompt that lacks its newline.
@@ -278,6 +276,6 @@ impl Job {
         daemons.iter().for_each(|&daemon| self.member(daemon.rank).listener = Some(daemon));
         let order = Down::Daemons { addresses: self.hosts[host].addresses.clone(), daemons };
         let others = self.hosts.live().filter(|&other| other != host);
-        others.for_each(|other| Host::tell(&self.hosts[other], order.clone()));
+        others.for_each(|other| self.hosts[other].tell(order.clone()));
     }
 }

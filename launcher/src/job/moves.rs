@@ -8,7 +8,7 @@ use undying_protocol::trim::RecoveryPoint;
 use undying_record::format::Event as Note;
 
 use super::Job;
-use crate::messages::{Arrival, Cause, Channel, Down, LineFiles, Newcomer, Reply, Saved, Standing};
+use crate::messages::{Arrival, Cause, Channel, Down, LineFiles, Newcomer, Saved, Standing};
 
 /// Ranks in order, each with the host that it goes to.
 pub(super) type Moves = [(Rank, usize)];
@@ -114,20 +114,14 @@ impl Job {
         }
     }
 
-    /// The error is the first refusal. A host that is lost meanwhile counts only if it is needed.
-    pub(super) fn require(&mut self, questions: Vec<(usize, Down)>) -> Result<(), String> {
-        let hosts: Vec<_> = questions.iter().map(|&(host, _)| host).collect();
-        for (host, reply) in hosts.into_iter().zip(self.ask(questions)) {
-            match reply {
-                Some(Reply::Refused(reason)) => return Err(reason),
-                None if self.ending.is_some() => return Err("the job has failed".into()),
-                None if self.ranks_on(host).next().is_some() => {
-                    return Err(format!("host {} was lost too", self.hosts[host].name));
-                }
-                _ => {}
-            }
+    /// A host that is lost meanwhile counts only if it is needed.
+    pub(super) fn require(&mut self, orders: Vec<(usize, Down)>) -> Result<(), String> {
+        let silent = self.demand(orders)?;
+        match silent.iter().find(|&&host| self.ranks_on(host).next().is_some()) {
+            _ if !silent.is_empty() && self.ending.is_some() => Err("the job has failed".into()),
+            Some(&host) => Err(format!("host {} was lost too", self.hosts[host].name)),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// The ranks have no process any more, and no line is being committed. If this fails, only a

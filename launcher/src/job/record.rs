@@ -2,7 +2,7 @@
 
 use undying_protocol::Rank;
 use undying_record::format::{self, Event as Note, Manifest};
-use undying_record::{Berth, Chronicle, Scribe, Testimony, monotonic_ns};
+use undying_record::{Berth, Chronicle, Testimony, monotonic_ns};
 
 use super::Job;
 use crate::error::{BROKEN_PIPE, During};
@@ -56,23 +56,18 @@ impl Job {
         Some(chronicle.new_share(ranks))
     }
 
-    /// Has the hosts close the record of a job that did not succeed or was to be recorded.
+    /// Ends every agent. The record stays if the job did not succeed, or was to be recorded.
     pub(super) fn close_record(&mut self, outcome: &Result<u8, Error>) {
-        if self.chronicle.is_none() || matches!(outcome, Ok(0)) && !self.record {
-            return;
-        }
-        if let Err(error) = outcome {
-            self.note(Note::Stopped { culprit: None, reason: error.to_string() });
-        }
-        self.ask(self.hosts.live().map(|host| (host, Down::CloseRecord)).collect());
-    }
-
-    /// Keeps that record, and removes any other. No agent is left.
-    pub(super) fn finish_record(&mut self, outcome: &Result<u8, Error>, only_host: Option<Scribe>) {
         let code = outcome.as_ref().map_or_else(Error::exit_code, |&code| code);
-        let Some(chronicle) = self.chronicle.take().filter(|_| code != 0 || self.record) else {
-            return;
-        };
+        let is_kept = self.chronicle.is_some() && (code != 0 || self.record);
+        if is_kept {
+            if let Err(error) = outcome {
+                self.note(Note::Stopped { culprit: None, reason: error.to_string() });
+            }
+            self.ask(self.hosts.live().map(|host| (host, Down::CloseRecord)).collect());
+        }
+        let only_host = self.dismiss_agents();
+        let Some(chronicle) = self.chronicle.take().filter(|_| is_kept) else { return };
         self.job_dir.keep_originals = true;
         let is_stuck =
             chronicle.finish(code, only_host, |offset, size| self.input.history(offset, size));

@@ -6,13 +6,13 @@ use serde::Serialize;
 use undying_record::Sighting;
 
 use super::Job;
+use crate::frames;
 use crate::messages::{Down, Reply};
 use crate::remote::Request;
-use crate::wire::write_request;
 
 /// An asker that has gone is nobody's loss.
 pub(super) fn answer(asker: &TcpStream, outcome: Result<impl Serialize, String>) {
-    let _ = write_request(asker, &outcome);
+    let _ = frames::write(asker, &outcome);
 }
 
 impl Job {

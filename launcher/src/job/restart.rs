@@ -1,18 +1,18 @@
 //! Rung 4: every rank goes back to the last committed line, or to `main`, and the files go with them.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use undying_checkpoint::store::Verified;
 use undying_os::fail_point;
 use undying_protocol::ladder::{self, JOB_RESTARTS, Rung, Situation};
 use undying_record::format::Event as Note;
-use undying_undo::Restored;
+use undying_undo::Rollback;
 
 use super::Job;
 use super::lines::{Offer, Offers};
 use crate::Error;
 use crate::messages::{Cause, Down, Joined, Reply, Standing, Stopped};
+use crate::rollback::{self, LocalRollback};
 use crate::words::{self, say};
 
 impl Job {
@@ -95,7 +95,8 @@ impl Job {
         reason: Option<String>,
     ) -> Result<(), Error> {
         let generation = line.as_ref().map_or(0, |line| line.generation);
-        let rollback = undying_undo::roll_back(&self.job_dir.path, generation)?;
+        let rollback = undying_undo::roll_back(&self.job_dir.path, generation)
+            .map_err(|error| Error::Rollback(error.to_string()))?;
         // Later lines rest on files that have just changed.
         while let Some((later, _)) =
             self.lines.committed.pop_if(|&mut (committed, _)| committed > generation)
@@ -104,13 +105,10 @@ impl Job {
         }
         fail_point::reach("files-rolled-back");
         self.delete_old_lines();
-        if let Some(displaced) = rollback.displaced {
-            say(format!(
-                "the files that the job had written since are kept in {}",
-                displaced.display()
-            ));
+        rollback::displacement(&rollback).into_iter().for_each(say);
+        if self.hosts.are_several() {
+            self.roll_back_hosts(&rollback)?;
         }
-        self.roll_back_hosts(rollback.restored)?;
         if rollback.had_children {
             self.notice("processes that the ranks had started will run again".into());
         }
@@ -125,27 +123,11 @@ impl Job {
         Ok(())
     }
 
-    fn roll_back_hosts(
-        &mut self,
-        (restored, displaced): (Vec<Restored>, PathBuf),
-    ) -> Result<(), Error> {
-        let hosts = self.hosts.live().filter(|_| self.hosts.are_several() && !restored.is_empty());
-        let order = |host: usize| {
-            (
-                host,
-                Down::RollBack(
-                    restored.clone(),
-                    displaced.join(format!("on-{}", self.hosts[host].name)),
-                ),
-            )
-        };
+    fn roll_back_hosts(&mut self, rollback: &Rollback) -> Result<(), Error> {
+        let local = LocalRollback::after(rollback, &self.job_dir);
+        let order = |host: usize| (host, Down::RollBack(local.for_host(&self.hosts[host].name)));
         // A host that is lost meanwhile takes its disks along.
-        self.ask(hosts.map(order).collect()).into_iter().try_for_each(|reply| match reply {
-            Some(Reply::Refused(reason)) => {
-                Err(Error::Host(format!("cannot put the job's files back: {reason}")))
-            }
-            _ => Ok(()),
-        })
+        self.demand(self.hosts.live().map(order).collect()).map(drop).map_err(Error::Rollback)
     }
 
     fn set_base(&mut self, line: Option<Verified>) {

@@ -1,19 +1,18 @@
 //! Everything that the launcher makes before the first rank starts.
 
 use std::io;
-use std::path::Path;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use undying_protocol::Rank;
-use undying_protocol::control::{OnDivergence, Settings};
+use undying_protocol::control::Settings;
 use undying_tether::registry::{self, Listing};
 
 use super::{Event, Hosts, Images, Job, Keeper, Lines, Member};
 use crate::error::During;
 use crate::job_dir::{self, JobDir};
 use crate::messages::Briefing;
-use crate::streams::{Input, OnMismatch, Output};
+use crate::streams::{Input, Output};
 use crate::wire::handshake;
 use crate::{Error, JobSpec, faults, program, spec};
 
@@ -65,7 +64,7 @@ fn ranks_per_host(spec: &JobSpec) -> u32 {
 }
 
 fn check(spec: &JobSpec) -> Result<Vec<(usize, Duration)>, Error> {
-    spec.programs.iter().try_for_each(|it| program::check(it).map(drop))?;
+    spec.programs.iter().try_for_each(program::check)?;
     let has_links = !spec.layout.is_local() || spec.transport == crate::Transport::Tcp;
     for fault in &spec.faults {
         faults::check(fault.blow, fault.rank, spec.ranks, has_links)?;
@@ -74,21 +73,12 @@ fn check(spec: &JobSpec) -> Result<Vec<(usize, Duration)>, Error> {
 }
 
 impl Member {
-    fn new(spec: &JobSpec, rank: Rank, host: u32, scratch: &Path, history: u64) -> Member {
-        let on_mismatch = match spec.on_divergence {
-            OnDivergence::Restart => OnMismatch::Stop,
-            OnDivergence::Continue => OnMismatch::Follow,
-        };
-        let output = |destination, name, on_mismatch| {
-            Output::new(destination, spec.labels.of(rank, name), on_mismatch, scratch, history)
-        };
+    fn new(host: u32, output: Output) -> Member {
         Member {
             host: host as usize,
             standing: Default::default(),
             listener: None,
-            stdout: output(rustix::stdio::stdout(), "stdout", on_mismatch),
-            // A dying process says things there that its replay will not.
-            stderr: output(rustix::stdio::stderr(), "stderr", OnMismatch::Follow),
+            output,
             remembered: Default::default(),
             checkpoint: None,
             awaits_line: false,
@@ -104,13 +94,7 @@ impl Job {
         let host_faults = check(&spec)?;
         let scratch = spec::scratch(spec.scratch.as_deref())?;
         let is_old = old.is_some();
-        let job_dir = match old {
-            Some(job_dir) => job_dir,
-            None => {
-                let manifest = job_dir::manifest(&spec).during("find the working directory")?;
-                JobDir::create(spec.job_dir.as_deref(), &scratch, manifest, &spec.programs)?
-            }
-        };
+        let job_dir = old.map_or_else(|| JobDir::create(&spec, &scratch), Ok)?;
         if spec.takes_images() {
             job_dir.store.write_interval(spec.checkpoint_every).during("store the interval")?;
         }
@@ -118,10 +102,10 @@ impl Job {
         crate::strategies::settle(&spec.strategies, is_old, &mut settings)?;
 
         let (post, events) = mpsc::sync_channel(BACKLOG);
-        let ranks = u64::from(spec.ranks);
-        let history = spec.log_disk.unwrap_or_else(|| spec::disk_share(&scratch, ranks));
+        let history = spec.history_limit(&scratch);
         let members = (0..).map(Rank).zip(host_of_rank(&spec));
-        let members = members.map(|(rank, host)| Member::new(&spec, rank, host, &scratch, history));
+        let members = members
+            .map(|(rank, host)| Member::new(host, Output::new(&spec, rank, &scratch, history)));
         let (members, images) = (members.collect(), Images::new(&settings));
         let chronicle = super::record::begin(&spec, &job_dir)?;
         // Each host unpacks a library of its own.
@@ -147,13 +131,12 @@ impl Job {
             members,
             events,
             post,
-            input: Input::new(&scratch, move || drop(waking.send(Event::Look)))
-                .during("read standard input")?,
+            input: Input::new(&scratch, move || drop(waking.send(Event::Look)))?,
             chronicle,
             job_dir,
             lines: Lines::default(),
             images,
-            keeper: Keeper::new(scratch, history.saturating_mul(ranks)),
+            keeper: Keeper::new(scratch, history.saturating_mul(spec.ranks.into())),
             file_book: Default::default(),
             requests: Default::default(),
             migration: None,
@@ -170,7 +153,6 @@ impl Job {
             notices: Default::default(),
             restarts: 0,
             must_restart: None,
-            output_changed: false,
             stream_error: None,
             prompt_due: None,
             is_released: false,

@@ -9,15 +9,12 @@ use undying_protocol::{Divergence, Rank};
 
 use super::Job;
 use crate::Error;
-use crate::error::During;
 use crate::messages::{Down, StreamStep};
-use crate::streams::{Mismatch, announce_change};
+use crate::streams::Mismatch;
 use crate::words::say;
 
 /// On a terminal, rank 0's unfinished line is taken for a prompt after this long.
 const PROMPT_DELAY: Duration = Duration::from_millis(200);
-
-const WRITING: &str = "write the job's output";
 
 impl Job {
     fn check_stream(&mut self, outcome: Result<(), Error>) {
@@ -26,7 +23,8 @@ impl Job {
 
     pub(super) fn take_stream_step(&mut self, rank: Rank, step: StreamStep) {
         let member = &mut self.members[rank.index()];
-        let (stdout, stderr) = (&mut member.stdout.transcript, &mut member.stderr.transcript);
+        let (stdout, stderr) =
+            (&mut member.output.stdout.transcript, &mut member.output.stderr.transcript);
         match step {
             StreamStep::Wrote(stdout, stderr) => self.take_output(rank, &stdout, &stderr),
             StreamStep::Seek(marks) => {
@@ -47,39 +45,26 @@ impl Job {
                     self.mark_unreplayable(rank);
                 }
             }
-            StreamStep::Rerun => {
-                stdout.begin_rerun();
-                stderr.begin_rerun();
-            }
+            StreamStep::Rerun => member.output.begin_rerun(),
         }
     }
 
     fn take_output(&mut self, rank: Rank, stdout: &[u8], stderr: &[u8]) {
-        let member = self.member(rank);
-        let mut found = None;
-        let on_mismatch = |mismatch| {
-            if mismatch == Mismatch::Rerun {
-                announce_change(rank);
-            }
-            found = Some(mismatch);
-        };
-        let written = member.stdout.forward(stdout, on_mismatch).during(WRITING);
-        // With nowhere to complain, a closed standard error is no reason to stop.
-        let _ = member.stderr.forward(stderr, |_| ());
+        let output = &mut self.member(rank).output;
+        let written = output.forward(stdout, stderr);
         if rank == Rank(0) {
             let is_prompt =
-                member.stdout.transcript.holds_partial_line() && std::io::stdout().is_terminal();
+                output.stdout.transcript.holds_partial_line() && std::io::stdout().is_terminal();
             self.prompt_due = is_prompt.then(|| Instant::now() + PROMPT_DELAY);
         }
-        self.check_stream(written);
-        found.into_iter().for_each(|mismatch| self.output_differs(rank, mismatch));
+        match written {
+            Ok(mismatch) => self.check_replay(rank, mismatch),
+            error => self.check_stream(error.map(drop)),
+        }
     }
 
-    fn output_differs(&mut self, rank: Rank, mismatch: Mismatch) {
-        let Mismatch::Replay { offset, logged, found } = mismatch else {
-            self.output_changed = true;
-            return;
-        };
+    fn check_replay(&mut self, rank: Rank, mismatch: Option<Mismatch>) {
+        let Some(Mismatch::Replay { offset, logged, found }) = mismatch else { return };
         let divergence =
             Divergence::of_content(format!("byte {offset} of its standard output"), logged, found);
         match self.on_divergence {
@@ -92,37 +77,25 @@ impl Job {
 
     /// Checks that a program that has ended wrote all that its earlier incarnations did.
     pub(super) fn check_replayed_output(&mut self, rank: Rank) {
-        if let Some(mismatch @ Mismatch::Replay { .. }) =
-            self.member(rank).stdout.transcript.shortfall()
-        {
-            self.output_differs(rank, mismatch);
-        }
+        let shortfall = self.member(rank).output.stdout.transcript.shortfall();
+        self.check_replay(rank, shortfall);
     }
 
     /// Releases the last of every rank's output. No process is left.
     pub(super) fn flush_output(&mut self, succeeded: bool) -> Result<(), Error> {
         self.stream_error.take().map_or(Ok(()), Err)?;
-        for rank in self.ranks() {
-            let member = self.member(rank);
-            member.stdout.release_partial_line().during(WRITING)?;
-            let _ = member.stderr.release_partial_line();
-            if succeeded && member.stdout.transcript.shortfall() == Some(Mismatch::Rerun) {
-                say(format!("rank {rank} wrote less output than it had before the restart"));
-                self.output_changed = true;
-            }
-        }
-        Ok(())
+        self.members.iter_mut().try_for_each(|member| member.output.finish(succeeded))
     }
 
     pub(super) fn show_prompt_if_due(&mut self) {
         if self.prompt_due.take_if(|due| *due <= Instant::now()).is_some() {
-            let written = self.members[0].stdout.release_partial_line();
-            self.check_stream(written.during(WRITING));
+            let written = self.members[0].output.show_prompt();
+            self.check_stream(written);
         }
     }
 
     pub(super) fn answer_for_input(&mut self) {
-        match self.input.poll_answer().during("replay standard input") {
+        match self.input.poll_answer() {
             Ok(Some((offset, bytes))) => self.tell_host_of(Rank(0), Down::Input { offset, bytes }),
             other => self.check_stream(other.map(drop)),
         }

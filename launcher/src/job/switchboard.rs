@@ -19,8 +19,8 @@ use crate::error::During;
 use crate::job_dir::{CONTACT, CONTACT_FILE};
 use crate::wire::handshake::{self, Key};
 use crate::wire::network::{self, Contact};
-use crate::wire::{End, TICKS, Wire, read_request};
-use crate::{Error, JobSpec};
+use crate::wire::{End, TICKS, Wire};
+use crate::{Error, JobSpec, frames};
 
 /// Calls in this name come from a user, who has read their key in the job directory.
 const USER: u32 = u32::MAX;
@@ -100,7 +100,7 @@ impl Exchange {
             }
             None if who == USER => {
                 stream.set_write_timeout(Some(HANDSHAKE_PATIENCE))?;
-                let _ = self.post.send(Event::Request(read_request(&stream)?, stream));
+                let _ = self.post.send(Event::Request(frames::read(&stream)?, stream));
                 Ok(())
             }
             None => Ok(()),

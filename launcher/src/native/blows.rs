@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::{SIGCONT, SIGKILL, SIGSTOP};
 
 use crate::faults::{self, Plan, Rain};
-use crate::words::say;
 use crate::{Blow, Error, JobSpec, Moment, Victim};
 
 pub struct Blows {
@@ -65,9 +64,7 @@ impl Blows {
         self.hosts.extract_if(.., |&mut (_, time)| time <= now).map(|(host, _)| host).collect()
     }
 
-    pub fn account(&self, succeeded: bool) {
-        for fault in self.plan.0.iter().filter(|_| succeeded) {
-            say(format!("--kill {fault} did not happen: the job ended first"));
-        }
+    pub fn name_missed(&self) {
+        faults::name_missed(&self.plan.0, self.hosts.iter().map(|(name, time)| (name, *time)));
     }
 }

@@ -41,6 +41,7 @@ pub struct Line {
     complaints: Option<JoinHandle<String>>,
     has_spoken: Arc<AtomicBool>,
     pub silent_ticks: u32,
+    pub is_ready: bool,
     pub is_started: bool,
     pub is_closed: bool,
 }
@@ -98,7 +99,7 @@ impl Line {
         let ((stdin, stdout), stderr) = pipes.expect("they are piped");
 
         let (orders, queued) = mpsc::channel();
-        let _ = orders.send(Order::Start(assignment.into()));
+        let _ = orders.send(Order::Prepare(assignment.into()));
         let has_spoken = Arc::new(AtomicBool::new(false));
         let heard = has_spoken.clone();
         let post = move |event| drop(mailbox.send(Some((id, event))));
@@ -112,6 +113,7 @@ impl Line {
             complaints: Some(thread::Builder::new().spawn(|| collect(BufReader::new(stderr)))?),
             has_spoken,
             silent_ticks: 0,
+            is_ready: false,
             is_started: false,
             is_closed: false,
         })

@@ -8,6 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use undying_protocol::control::Launch;
 
+use crate::rollback::LocalRollback;
+
 /// The relay's first line. A login script may have printed others before it.
 pub const GREETING: &str = "undying relay ";
 
@@ -25,13 +27,18 @@ pub struct Assignment {
     pub environment: Vec<(OsString, OsString)>,
     pub directory: OsString,
     pub job_dir: OsString,
+    pub started_ns: u64,
+    /// To be carried out before the relay is ready.
+    pub rollback: Option<LocalRollback>,
     /// The relay stops its ranks after this many silent ticks.
     pub lease: Option<u32>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    Start(Box<Assignment>),
+    Prepare(Box<Assignment>),
+    /// Every relay is ready.
+    Start,
     Beat,
     /// For process 0. Nothing is the end of the input.
     Input(Vec<u8>),
@@ -48,18 +55,22 @@ pub enum Order {
     },
     /// Report every death so far, and then answer.
     RollCall,
+    /// Every rank of the job has run to its end.
+    Finished,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum News {
     Beat,
+    /// With something to tell the user, perhaps.
+    Ready(Option<String>),
+    CannotRollBack(String),
     Started,
     CannotStart(String),
-    /// Stream 0 is standard output, and 1 is standard error.
     Output {
         process: u32,
-        stream: usize,
-        bytes: Vec<u8>,
+        stdout: Vec<u8>,
+        stderr: Vec<u8>,
     },
     /// The last input is in the pipe.
     Fed,

@@ -26,7 +26,8 @@ pub use self::relay::serve as relay;
 use self::roster::Roster;
 use self::stdio::Streams;
 use crate::error::During;
-use crate::job_dir::{self, JobDir};
+use crate::job_dir::JobDir;
+use crate::rollback::{self, LocalRollback};
 use crate::signals::{self, Stop};
 use crate::words::say;
 use crate::{Error, JobSpec, program};
@@ -42,6 +43,9 @@ struct Job {
     ranks_per_process: u32,
     job_dir: JobDir,
     roster: Roster,
+    has_other_hosts: bool,
+    /// What the next relays must finish before any rank starts.
+    rollback: Option<LocalRollback>,
     streams: Streams,
     blows: Blows,
     deaths: Deaths,
@@ -63,7 +67,7 @@ fn check(program: &crate::Program) -> Result<(), Error> {
             "{program:?} uses Open MPI, which needs PMIx; --native starts libraries that speak PMI, such as MPICH"
         ))),
         Err(Error::ForeignAbi { .. } | Error::StaticMpi(_)) => Ok(()),
-        other => other.map(drop),
+        other => other,
     }
 }
 
@@ -75,7 +79,9 @@ pub fn run(spec: JobSpec, ranks_per_process: u32) -> Result<u8, Error> {
     let outcome = job.serve();
     process::kill_descendants();
     let outcome = outcome.and_then(|code| job.streams.conclude(code));
-    job.blows.account(matches!(outcome, Ok(0)));
+    if matches!(outcome, Ok(0)) {
+        job.blows.name_missed();
+    }
     match outcome {
         Err(error) if error.is_broken_pipe() => Ok(crate::error::BROKEN_PIPE),
         other => other,
@@ -87,8 +93,7 @@ impl Job {
         let blows = Blows::new(spec)?;
         process::adopt_orphans().during("become a subreaper")?;
         let scratch = crate::spec::scratch(spec.scratch.as_deref())?;
-        let manifest = job_dir::manifest(spec).during("find the working directory")?;
-        let job_dir = JobDir::create(spec.job_dir.as_deref(), &scratch, manifest, &spec.programs)?;
+        let job_dir = JobDir::create(spec, &scratch)?;
         job_dir.mark_native().during(format!("write to {:?}", job_dir.path))?;
 
         let (mailbox, events) = mpsc::sync_channel(QUEUE);
@@ -98,8 +103,9 @@ impl Job {
             ranks_per_process,
             job_dir,
             roster: Roster::new(&spec.layout, spec.ranks),
-            streams: Streams::new(spec, &scratch, waker(mailbox.clone()))
-                .during("read standard input")?,
+            streams: Streams::new(spec, &scratch, waker(mailbox.clone()))?,
+            has_other_hosts: !spec.layout.is_local(),
+            rollback: None,
             blows,
             deaths: Deaths::default(),
             stop: signals::catch(waker(mailbox.clone())).during("catch signals")?,
@@ -142,11 +148,14 @@ impl Job {
             let heirs = self.roster.replace(host).ok_or("no host is left")?;
             notes.push(format!("the ranks of host {host} move to {heirs}"));
         }
-        let rollback = undying_undo::roll_back(&self.job_dir.path, 0)
-            .map_err(|error| format!("the job cannot be restarted, because {error}"))?;
-        notes.extend(rollback.displaced.map(|displaced| {
-            format!("the files that the job had written since are kept in {}", displaced.display())
-        }));
+        // If one is still to be finished, no rank has run since.
+        if self.rollback.is_none() {
+            let rollback = undying_undo::roll_back(&self.job_dir.path, 0)
+                .map_err(|error| format!("the job cannot be restarted, because {error}"))?;
+            notes.extend(rollback::displacement(&rollback));
+            self.rollback =
+                self.has_other_hosts.then(|| LocalRollback::after(&rollback, &self.job_dir));
+        }
         say(format!(
             "{reason}; restarting the whole job from the start ({} of {JOB_RESTARTS})",
             self.restarts

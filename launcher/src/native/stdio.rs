@@ -5,22 +5,17 @@ use std::path::Path;
 
 use undying_protocol::Rank;
 
-use crate::error::{During, OUTPUT_CHANGED};
-use crate::streams::{self, Input, Mismatch, OnMismatch, Output};
-use crate::words::say;
-use crate::{Error, JobSpec, spec};
-
-const WRITING: &str = "write the job's output";
-const FEEDING: &str = "pass on standard input";
+use crate::error::OUTPUT_CHANGED;
+use crate::streams::{Input, Output};
+use crate::{Error, JobSpec};
 
 pub struct Streams {
-    /// Each process's standard output and error.
-    outputs: Vec<[Output; 2]>,
+    /// By process.
+    pub outputs: Vec<Output>,
     input: Input,
     fed: u64,
     /// The relay has yet to take what it was last sent, or has been sent the end.
     pub input_is_in_flight: bool,
-    has_changed: bool,
 }
 
 impl Streams {
@@ -28,46 +23,16 @@ impl Streams {
         spec: &JobSpec,
         scratch: &Path,
         wake: impl Fn() + Send + 'static,
-    ) -> io::Result<Streams> {
-        let limit = spec.log_disk.unwrap_or_else(|| spec::disk_share(scratch, spec.ranks.into()));
-        let output = |rank, (destination, name)| {
-            Output::new(
-                destination,
-                spec.labels.of(Rank(rank), name),
-                OnMismatch::Follow,
-                scratch,
-                limit,
-            )
-        };
-        let both = [(rustix::stdio::stdout(), "stdout"), (rustix::stdio::stderr(), "stderr")];
-        let outputs = (0..spec.ranks).map(|rank| both.map(|stream| output(rank, stream)));
+    ) -> Result<Streams, Error> {
+        let limit = spec.history_limit(scratch);
+        let outputs = Rank::all(spec.ranks).map(|rank| Output::new(spec, rank, scratch, limit));
         let input = Input::new(scratch, wake)?;
-        Ok(Streams {
-            outputs: outputs.collect(),
-            input,
-            fed: 0,
-            input_is_in_flight: false,
-            has_changed: false,
-        })
-    }
-
-    pub fn accept(&mut self, process: usize, stream: usize, bytes: &[u8]) -> Result<(), Error> {
-        let written = self.outputs[process][stream].forward(bytes, |_| {
-            if stream == 0 {
-                streams::announce_change(Rank(process as u32));
-                self.has_changed = true;
-            }
-        });
-        // With nowhere to complain, a closed standard error is no reason to stop.
-        if stream == 0 { written.during(WRITING) } else { Ok(()) }
+        Ok(Streams { outputs: outputs.collect(), input, fed: 0, input_is_in_flight: false })
     }
 
     /// On a terminal, rank 0's unfinished line is taken for a prompt.
     pub fn show_prompt(&mut self) -> Result<(), Error> {
-        match io::stdout().is_terminal() {
-            true => self.outputs[0][0].release_partial_line().during(WRITING),
-            false => Ok(()),
-        }
+        if io::stdout().is_terminal() { self.outputs[0].show_prompt() } else { Ok(()) }
     }
 
     /// What to send to rank 0 next. Nothing is the end of the input.
@@ -76,27 +41,21 @@ impl Streams {
             return Ok(None);
         }
         self.input.want(self.fed);
-        let Some((_, chunk)) = self.input.poll_answer().during(FEEDING)? else { return Ok(None) };
+        let Some((_, chunk)) = self.input.poll_answer()? else { return Ok(None) };
         self.fed += chunk.len() as u64;
         self.input_is_in_flight = true;
         Ok(Some(chunk))
     }
 
     pub fn begin_rerun(&mut self) {
-        self.outputs.iter_mut().flatten().for_each(|output| output.transcript.begin_rerun());
+        self.outputs.iter_mut().for_each(Output::begin_rerun);
         (self.input_is_in_flight, self.fed) = (false, 0);
     }
 
     /// Releases the last of the output, and gives the job's final exit code.
     pub fn conclude(&mut self, code: u8) -> Result<u8, Error> {
-        for (process, [stdout, stderr]) in self.outputs.iter_mut().enumerate() {
-            stdout.release_partial_line().during(WRITING)?;
-            let _ = stderr.release_partial_line();
-            if code == 0 && stdout.transcript.shortfall() == Some(Mismatch::Rerun) {
-                say(format!("rank {process} wrote less output than it had before the restart"));
-                self.has_changed = true;
-            }
-        }
-        Ok(if code == 0 && self.has_changed { OUTPUT_CHANGED } else { code })
+        self.outputs.iter_mut().try_for_each(|output| output.finish(code == 0))?;
+        let has_changed = self.outputs.iter().any(|output| output.has_changed);
+        Ok(if code == 0 && has_changed { OUTPUT_CHANGED } else { code })
     }
 }

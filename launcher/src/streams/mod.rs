@@ -21,13 +21,7 @@ pub use history::History;
 pub use input::Input;
 pub use label::Labels;
 pub use output::Output;
-pub use transcript::{Mismatch, OnMismatch};
-
-pub fn announce_change(rank: undying_protocol::Rank) {
-    crate::say(format!(
-        "the output of rank {rank} differs from what it wrote before the restart; the new output follows"
-    ));
-}
+pub use transcript::Mismatch;
 
 /// A pipe as one nonblocking descriptor, which never sees its end. Others reopen it through `/proc`.
 pub fn open_pipe() -> io::Result<File> {

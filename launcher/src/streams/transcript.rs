@@ -64,11 +64,6 @@ impl Transcript {
         }
     }
 
-    #[cfg(test)]
-    fn position(&self) -> u64 {
-        self.cursor
-    }
-
     pub fn seek(&mut self, position: u64) {
         (self.cursor, self.muted) = (position.min(self.history.length()), false);
     }
@@ -261,7 +256,7 @@ mod tests {
     fn after_a_jump_only_new_lines_are_released() {
         let mut stream = transcript(OnMismatch::Stop);
         write(&mut stream, "set-up\nstep");
-        let (position, partial) = (stream.position(), stream.current_line());
+        let (position, partial) = (stream.cursor, stream.current_line());
         write(&mut stream, " 1\nstep 2\nste");
         stream.jump(position, &partial);
         assert_eq!(

@@ -20,7 +20,6 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use undying_protocol::control;
 
 /// The time after which a silent host is lost is divided into this many ticks, with a heartbeat
 /// in each. Both sides count ticks, so that neither blames the other for its own pause.
@@ -235,18 +234,6 @@ impl Wire {
             });
         }
     }
-}
-
-/// For a caller that has one question, and so needs no wire.
-pub fn write_request(mut stream: &TcpStream, message: &impl Serialize) -> io::Result<()> {
-    stream.write_all(&control::encode(message).map_err(io::Error::other)?)?;
-    stream.shutdown(Shutdown::Write)
-}
-
-pub fn read_request<T: DeserializeOwned>(stream: &TcpStream) -> io::Result<T> {
-    let mut encoded = Vec::new();
-    stream.take(control::MAX_ENCODED).read_to_end(&mut encoded)?;
-    control::decode(&encoded).map_err(|_| io::ErrorKind::UnexpectedEof.into())
 }
 
 /// Counts any bytes as a sign of life, so that a long message does not look like silence.

@@ -9,10 +9,10 @@ use undying_undo::{Excerpt, Facts, descriptor_path};
 use super::table::{Kind, OpenFile};
 use super::{as_path, borrow, keep, offset_of, pipes, seek};
 use crate::cpu::Call;
+use crate::job;
 use crate::journal::{Ask, Event};
 use crate::request::Transfer;
 use crate::state::Recorder;
-use crate::{across, job, seat};
 
 #[derive(Serialize, Deserialize)]
 struct Read {
@@ -46,11 +46,6 @@ impl Recorder {
         let interrupted = traffic.and_then(|_| pipes::await_data(fd));
         traffic.inspect(|pipe| pipe.begin());
         let result = interrupted.unwrap_or_else(|| call.execute());
-        let has_ended = result == 0 && buffers.len() > 0 && matches!(file.kind, Kind::Input);
-        if has_ended && across::has_several_hosts() && seat::is_claimed() {
-            // A dying agent closes the pipe a moment before its lifeline. Only a live one answers.
-            job::tether().mark_streams();
-        }
         let length = result.max(0) as usize;
         let end = file
             .is_seekable()

@@ -16,7 +16,7 @@ use super::Job;
 use super::line::{Event, Line, LineId};
 use super::messages::{Assignment, News, Order, TICK};
 use crate::error::During;
-use crate::words::signal_name;
+use crate::words::{say, signal_name};
 use crate::{Error, job_dir};
 
 /// How many ticks a relay may take to start.
@@ -76,6 +76,8 @@ impl Job {
             environment: std::env::vars_os().collect(),
             directory: self.job_dir.manifest.directory.clone(),
             job_dir: self.job_dir.path.clone().into(),
+            started_ns: self.job_dir.manifest.started_ns,
+            rollback: self.rollback.as_ref().map(|rollback| rollback.for_host(host)),
             // Its ranks have stopped by the time that it counts as lost.
             lease: self.roster.reach.to(host).tool().map(|_| self.patience * 3 / 4),
         }
@@ -235,6 +237,14 @@ impl Attempt<'_> {
         self.job.streams.show_prompt()
     }
 
+    fn start_if_ready(&mut self, index: usize) {
+        self.lines[index].is_ready = true;
+        if self.lines.iter().all(|line| line.is_ready) {
+            self.job.rollback = None;
+            self.lines.iter().for_each(|line| line.send(Order::Start));
+        }
+    }
+
     fn lose(&mut self, index: usize, reason: String) {
         let line = &mut self.lines[index];
         line.is_closed = true;
@@ -269,11 +279,18 @@ impl Attempt<'_> {
             }
             Event::News(News::CannotStart(why)) => self.lose(index, format!("host {host} {why}")),
             Event::News(News::Started) => line.is_started = true,
-            Event::News(News::Output { process, stream, bytes }) => {
-                return self.job.streams.accept(process as usize, stream, &bytes);
+            Event::News(News::Output { process, stdout, stderr }) => {
+                self.job.streams.outputs[process as usize].forward(&stdout, &stderr)?;
             }
             Event::News(News::Beat) => {}
             Event::News(_) if self.verdict.is_some() => {}
+            Event::News(News::Ready(news)) => {
+                news.into_iter().for_each(say);
+                self.start_if_ready(index);
+            }
+            Event::News(News::CannotRollBack(why)) => {
+                self.decide(failure(format!("the job cannot be restarted, because {why}"), 1))
+            }
             Event::News(News::Fed) => self.job.streams.input_is_in_flight = false,
             Event::News(News::Pmi { process, number, bytes }) => {
                 self.handle_pmi(Connection { process, number }, &bytes)

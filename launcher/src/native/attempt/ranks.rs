@@ -9,7 +9,7 @@ use undying_protocol::ladder::Death;
 
 use super::{Attempt, Suspicion, Verdict, failure};
 use crate::native::messages::Order;
-use crate::status::{KILLED_UNDER_SHELL, describe, exit_code, is_sent_by_others};
+use crate::status::{KILLED_UNDER_SHELL, abort_code, describe, exit_code, is_sent_by_others};
 use crate::words::say;
 
 impl Attempt<'_> {
@@ -27,10 +27,7 @@ impl Attempt<'_> {
                 }
                 Output::Abort { rank, code, reason } => {
                     let reason = format!("rank {rank} aborted the job with code {code} {reason}");
-                    self.suspect(failure(
-                        reason.trim_end().into(),
-                        (code as u8).max((code != 0).into()),
-                    ));
+                    self.suspect(failure(reason.trim_end().into(), abort_code(code)));
                 }
             }
         }
@@ -81,6 +78,7 @@ impl Attempt<'_> {
         self.has_ended[process as usize] = true;
         self.check_that_all_take_part();
         if self.suspicion.is_none() && self.has_ended.iter().all(|&has_ended| has_ended) {
+            self.lines.iter().for_each(|line| line.send(Order::Finished));
             self.decide(Verdict::Done(self.late_failure.unwrap_or(0)));
         }
     }

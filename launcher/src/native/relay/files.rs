@@ -11,7 +11,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use libc::{AT_FDCWD, O_APPEND, O_CREAT, O_RDWR, O_TRUNC, O_WRONLY, PATH_MAX};
@@ -19,10 +18,9 @@ use rustix::fs::{Mode, OFlags};
 use undying_os::interception::{Call, Interceptor, Rule};
 use undying_undo::{Facts, Store};
 
-const WRITING: i32 = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC;
+use super::shared_memory;
 
-/// What the ranks made there. An MPI that is killed leaves it behind.
-static SHARED_MEMORY: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+const WRITING: i32 = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC;
 
 /// Which of a call's arguments name a file.
 #[derive(Clone, Copy)]
@@ -123,20 +121,9 @@ fn resolve(mut path: PathBuf, follows: bool) -> Option<PathBuf> {
     None
 }
 
-fn is_kept(path: &Path) -> bool {
-    if path.starts_with("/dev/shm") && !path.exists() {
-        SHARED_MEMORY.lock().unwrap_or_else(PoisonError::into_inner).push(path.into());
-    }
-    // The rest of /dev/shm may well be the user's, and even the job's directory.
+fn is_kept(path: &Path, flags: i32) -> bool {
     let is_special = ["/dev", "/proc", "/sys"].iter().any(|tree| path.starts_with(tree));
-    !is_special || path.starts_with("/dev/shm") && path.parent() != Some(Path::new("/dev/shm"))
-}
-
-/// Call once the ranks have gone.
-pub fn remove_shared_memory() {
-    for path in SHARED_MEMORY.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
-        let _ = fs::remove_file(path);
-    }
+    !is_special || path.starts_with("/dev/shm") && !shared_memory::recognise(path, flags)
 }
 
 fn keep_bytes(store: &Store, path: &Path, from: u64) -> io::Result<()> {
@@ -154,9 +141,6 @@ fn keep(store: &Store, call: &Call) -> io::Result<()> {
         return Ok(());
     };
     let follows = !matches!(effect, Effect::Create | Effect::Remove | Effect::RenameTo(_));
-    let find = |name| {
-        Ok::<_, io::Error>(resolve(spelled(call, name)?, follows).filter(|path| is_kept(path)))
-    };
     let flags = match effect {
         Effect::Open(argument) => call.arguments[argument] as i32,
         Effect::OpenHow(argument) => {
@@ -167,6 +151,9 @@ fn keep(store: &Store, call: &Call) -> io::Result<()> {
     if flags & WRITING == 0 {
         return Ok(());
     }
+    let find = |name| {
+        io::Result::Ok(resolve(spelled(call, name)?, follows).filter(|path| is_kept(path, flags)))
+    };
     let path = find(name)?;
     if let Effect::RenameTo(other) = effect {
         return match (path, find(other)?) {
@@ -191,9 +178,9 @@ fn keep(store: &Store, call: &Call) -> io::Result<()> {
 pub struct Keeper(Sender<io::Result<Interceptor>>);
 
 impl Keeper {
-    pub fn start(job_dir: PathBuf) -> io::Result<Keeper> {
+    pub fn start(job_dir: &Path) -> io::Result<Keeper> {
         let (sender, handed) = mpsc::channel::<io::Result<Interceptor>>();
-        let store = Store::of(&job_dir, 0);
+        let store = Store::of(job_dir, 0).for_several_hosts();
         let look = move |store: &Store, call: &Call| {
             if let Err(error) = keep(store, call) {
                 store.spoil(&format!("a file's earlier contents could not be kept: {error}"));

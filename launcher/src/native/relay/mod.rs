@@ -5,6 +5,7 @@
 mod files;
 mod pipes;
 mod port;
+mod shared_memory;
 mod start;
 
 use std::collections::HashMap;
@@ -13,7 +14,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Instant;
@@ -57,7 +58,7 @@ fn stop_ranks() {
     static STOPPED: OnceLock<()> = OnceLock::new();
     STOPPED.get_or_init(|| {
         process::kill_descendants();
-        files::remove_shared_memory();
+        shared_memory::remove_all();
     });
 }
 
@@ -99,15 +100,33 @@ struct Relay {
     input: Option<Sender<Vec<u8>>>,
 }
 
+/// False if the launcher hangs up instead.
+fn await_start(orders: &Receiver<Order>) -> io::Result<bool> {
+    loop {
+        match orders.recv_timeout(TICK / 2) {
+            Ok(Order::Start) => return Ok(true),
+            Err(RecvTimeoutError::Disconnected) => return Ok(false),
+            _ => tell(&News::Beat)?,
+        }
+    }
+}
+
 fn relay() -> io::Result<()> {
     writeln!(io::stdout(), "{GREETING}{}", messages::version()?)?;
-    let Order::Start(assignment) = frames::read(io::stdin().lock())? else {
+    let Order::Prepare(assignment) = frames::read(io::stdin().lock())? else {
         return Err(io::ErrorKind::InvalidData.into());
     };
     let (mut rung, bell) = UnixStream::pair()?;
     [&rung, &bell].iter().try_for_each(|end| end.set_nonblocking(true))?;
     signal_hook::low_level::pipe::register(SIGCHLD, bell.try_clone()?)?;
     let orders = listen(assignment.lease, bell)?;
+    let may_start = thread::scope(|scope| {
+        thread::Builder::new().spawn_scoped(scope, || tell(&start::prepare(&assignment)))?;
+        await_start(&orders)
+    });
+    if !may_start? {
+        return Ok(());
+    }
     let mut relay = match Relay::start(*assignment) {
         Ok(relay) => relay,
         Err(why) => return tell(&News::CannotStart(why)),
@@ -166,7 +185,8 @@ impl Relay {
 
     fn obey(&mut self, order: Order) -> io::Result<()> {
         match order {
-            Order::Start(_) | Order::Beat => {}
+            Order::Prepare(_) | Order::Start | Order::Beat => {}
+            Order::Finished => shared_memory::keep_all(),
             Order::Input(bytes) => drop(self.input.as_ref().map(|input| input.send(bytes))),
             Order::Pmi { process, number, bytes } => self.pipes.answer(process, number, &bytes),
             Order::Signal { process, signal, is_for_tree } => {

@@ -16,7 +16,8 @@ const CHUNK: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
-    Output(usize),
+    Stdout,
+    Stderr,
     Pmi(u32),
 }
 
@@ -45,7 +46,8 @@ impl Pipe {
         bytes.truncate(size);
         self.has_ended = size == 0;
         tell(&match self.kind {
-            Kind::Output(stream) => News::Output { process, stream, bytes },
+            Kind::Stdout => News::Output { process, stdout: bytes, stderr: Vec::new() },
+            Kind::Stderr => News::Output { process, stdout: Vec::new(), stderr: bytes },
             Kind::Pmi(number) => News::Pmi { process, number, bytes },
         })?;
         Ok(size)
@@ -66,8 +68,10 @@ impl Pipes {
 
     pub fn add(&mut self, Launched { process, child, door }: Launched) -> io::Result<()> {
         let outputs = [child.stdout.map(OwnedFd::from), child.stderr.map(OwnedFd::from)];
-        for (stream, pipe) in outputs.into_iter().flatten().enumerate() {
-            self.push(process, Kind::Output(stream), pipe)?;
+        for (kind, pipe) in
+            [Kind::Stdout, Kind::Stderr].into_iter().zip(outputs.into_iter().flatten())
+        {
+            self.push(process, kind, pipe)?;
         }
         match door {
             Door::Socket(socket) => self.connect(process, socket),

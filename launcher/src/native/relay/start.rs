@@ -4,7 +4,6 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
@@ -15,7 +14,8 @@ use undying_protocol::Rank;
 use undying_protocol::launch::program_of;
 
 use super::files;
-use crate::native::messages::Assignment;
+use crate::native::messages::{Assignment, News};
+use crate::rollback::LocalRollback;
 
 /// An enclosing launcher's, which would mislead a client.
 const STALE: [&str; 4] = ["PMI_", "PMIX_", "MPI_LOCAL", undying_tether::VARIABLE];
@@ -63,23 +63,27 @@ fn launch(assignment: &Assignment, local_index: usize) -> io::Result<Launched> {
     Ok(Launched { process, child: process::tie_to_this_thread(&mut command).spawn()?, door })
 }
 
-/// An error reads on from "host NAME".
-pub fn all(assignment: Assignment) -> Result<Receiver<Result<Launched, String>>, String> {
-    let job_dir = Path::new(&assignment.job_dir).to_owned();
-    std::env::set_current_dir(&assignment.directory).map_err(|error| {
-        format!(
-            "cannot enter the directory {:?}: {error}; run the job from a shared one",
-            assignment.directory
-        )
+/// An error reads on from "host NAME", here and below.
+fn enter(Assignment { directory, job_dir, started_ns, .. }: &Assignment) -> Result<(), String> {
+    std::env::set_current_dir(directory).map_err(|error| {
+        format!("cannot enter the directory {directory:?}: {error}; run the job from a shared one")
     })?;
-    if !undying_checkpoint::store::Store(job_dir.clone()).manifest().exists() {
-        return Err(format!(
-            "cannot see the job directory {job_dir:?}; name a shared one with --job-dir"
-        ));
+    crate::job_dir::check_visible(job_dir.as_ref(), *started_ns)
+}
+
+/// Gets the host ready for its processes, and says how that went.
+pub fn prepare(assignment: &Assignment) -> News {
+    if let Err(why) = enter(assignment) {
+        return News::CannotStart(why);
     }
+    let outcome = assignment.rollback.as_ref().map_or(Ok(None), LocalRollback::carry_out);
+    outcome.map_or_else(News::CannotRollBack, News::Ready)
+}
+
+pub fn all(assignment: Assignment) -> Result<Receiver<Result<Launched, String>>, String> {
     crate::spec::raise_open_files();
     let without_thread = |error| format!("cannot start a thread: {error}");
-    let keeper = files::Keeper::start(job_dir).map_err(without_thread)?;
+    let keeper = files::Keeper::start(assignment.job_dir.as_ref()).map_err(without_thread)?;
     let (sender, launched) = mpsc::channel();
     let parent = move || {
         keeper.cover_this_thread();
