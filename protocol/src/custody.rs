@@ -185,6 +185,20 @@ mod tests {
     }
 
     #[test]
+    fn only_a_longer_run_of_polls_replaces_a_record() {
+        let words = Words::default();
+        let mut outcomes = Outcomes::new(words.clone(), words.clone());
+        let [one_poll, two_polls, choice] = [&[][..], &[], &[5]].map(|ready| {
+            outcomes.store(ready);
+            *words.0.borrow().last().unwrap()
+        });
+        assert!(has_grown(StreamId::Outcomes, one_poll, two_polls));
+        assert!(!has_grown(StreamId::Outcomes, two_polls, one_poll));
+        assert!(!has_grown(StreamId::Outcomes, one_poll, choice));
+        assert!(!has_grown(StreamId::Journal, one_poll, two_polls));
+    }
+
+    #[test]
     fn a_parcel_stops_at_the_cut_and_refuses_to_outgrow_its_limit() {
         let (words, mut mark) = (Words::default(), Mark::default());
         let mut outcomes = Outcomes::new(words.clone(), words.clone());

@@ -14,6 +14,8 @@ const SCHEDULES: &str = "run --package undying-simulator -- soak 20000";
 const HOSTS: &str = "run --package undying-simulator -- soak 8000 --hosts";
 /// For bugs that are too rare for those schedules.
 const SCENARIOS: &str = "test --package undying-simulator --lib";
+/// For what only the real log calls.
+const PROTOCOL: &str = "test --package undying-protocol --lib";
 const LOOM: &str = "test --package undying-log --test loom";
 
 const RECEIVE: &str = "protocol/src/endpoint/receive.rs";
@@ -164,7 +166,7 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "forget-polls-that-grew",
-        check: SCHEDULES,
+        check: PROTOCOL,
         file: "protocol/src/custody.rs",
         right: "polls_in(stream, new) > polls_in(stream, old)",
         wrong: "false",
