@@ -97,6 +97,8 @@ program bindings
   call check(word == 8 .and. MPI_Wtick() > 0, 'MPI_Sizeof')
 
   call through_include_file(size)
+  ! MPICH's bindings fail this.
+  if (command_argument_count() > 0) call refused_wait()
   call MPI_Finalize(e)
   if (rank == 0) print '(a)', 'ok'
 end program
@@ -108,4 +110,17 @@ subroutine through_include_file(size)
   total = 1
   call MPI_Allreduce(MPI_IN_PLACE, total, 1, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD, e)
   if (total /= size) error stop 'mpif.h'
+end subroutine
+
+subroutine refused_wait()
+  use callbacks
+  implicit none
+  integer :: requests(1), done, indices(1), e
+  call MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN, e)
+  call MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN, e)
+  requests = 12345
+  done = 1
+  indices = 7
+  call MPI_Waitsome(1, requests, done, indices, MPI_STATUSES_IGNORE, e)
+  call check(e /= MPI_SUCCESS .and. indices(1) == 7, 'a refused wait')
 end subroutine

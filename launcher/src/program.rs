@@ -78,7 +78,7 @@ pub fn check(program: &Program) -> Result<(), Error> {
         return Err(Error::StaticMpi(program));
     }
     for library in libraries {
-        if let Some(vendor) = undying_protocol::control::foreign_abi(&library) {
+        if let Some(vendor) = undying_protocol::launch::foreign_abi(&library) {
             return Err(Error::ForeignAbi { program, library, vendor });
         }
     }

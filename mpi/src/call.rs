@@ -46,6 +46,7 @@ impl Call {
     #[cold]
     #[inline(never)]
     fn raise(&mut self, error: Error) -> i32 {
+        let error = self.lifecycle.explain(error);
         let code = self.code_of(&error);
         errhandler::invoke(self, code);
         code

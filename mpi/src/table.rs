@@ -159,6 +159,11 @@ impl<T> Table<T> {
         Ok(self.made.remove(index))
     }
 
+    pub fn remove_made(&mut self) {
+        self.made.clear();
+        self.early.clear();
+    }
+
     pub fn end_prologue(&mut self) {
         self.early = self.made.iter().map(|(index, _)| index).collect();
     }

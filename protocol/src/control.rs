@@ -193,13 +193,3 @@ pub struct Signed {
     pub rank: Rank,
     pub report: Report,
 }
-
-/// Whose ABI an MPI library has, by its file name, if that is not MPICH's.
-pub fn foreign_abi(library: &str) -> Option<&'static str> {
-    let (name, version) = library.split_once(".so.")?;
-    match (name, version.split('.').next()?) {
-        ("libmpi", "1" | "20" | "40") => Some("Open MPI"),
-        ("libmpi_abi", _) => Some("the MPI 5 standard"),
-        _ => None,
-    }
-}

@@ -15,7 +15,7 @@ const READY_ONE: u8 = 4;
 const READY_LIST: u8 = 5;
 
 /// The most choices that one outcome holds.
-pub const MAX_CHOICES: usize = MAX_BODY / 4;
+pub(crate) const MAX_CHOICES: usize = MAX_BODY / 4;
 
 /// The count in a record of the outcomes, if that is a run of empty polls.
 pub(crate) fn empty_polls(word: Word) -> Option<u64> {

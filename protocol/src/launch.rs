@@ -66,3 +66,13 @@ pub fn program_of(programs: &[Program], rank: Rank) -> (usize, &Program) {
     });
     found.expect("a job's programs cover its ranks")
 }
+
+/// Whose ABI an MPI library has, by its file name, if that is not MPICH's.
+pub fn foreign_abi(library: &str) -> Option<&'static str> {
+    let (name, version) = library.split_once(".so.")?;
+    match (name, version.split('.').next()?) {
+        ("libmpi", "1" | "20" | "40") => Some("Open MPI"),
+        ("libmpi_abi", _) => Some("the MPI 5 standard"),
+        _ => None,
+    }
+}

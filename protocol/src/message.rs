@@ -157,7 +157,7 @@ impl Header {
 
 /// Publishes the payload flit that starts at `offset`, and returns its size. `resumes` is the
 /// message, if an earlier incarnation began it.
-pub fn append_flit(
+pub(crate) fn append_flit(
     writer: &mut impl StreamWriter,
     payload: &(impl Payload + ?Sized),
     offset: usize,
@@ -169,13 +169,13 @@ pub fn append_flit(
     size
 }
 
-pub fn append_parcel(writer: &mut impl StreamWriter, encoded: &[u8]) {
+pub(crate) fn append_parcel(writer: &mut impl StreamWriter, encoded: &[u8]) {
     let word = Word::with_body(PAYLOAD, PARCEL, encoded.len());
     writer.append(word, |body| body.copy_from_slice(encoded));
 }
 
 /// The words of the flits that carry the first `size` bytes of a payload.
-pub fn payload_words(size: usize) -> impl Iterator<Item = Word> {
+pub(crate) fn payload_words(size: usize) -> impl Iterator<Item = Word> {
     let flit = move |offset| Word::with_body(PAYLOAD, 0, FLIT_BYTES.min(size - offset));
     (0..size).step_by(FLIT_BYTES).map(flit)
 }
@@ -333,7 +333,7 @@ impl Flits {
 
     /// [`Flits::end`], unless another message may lie before that.
     #[inline]
-    pub fn adjacent_end(&self) -> Option<Position> {
+    pub(crate) fn adjacent_end(&self) -> Option<Position> {
         self.adjacent.then_some(self.next)
     }
 

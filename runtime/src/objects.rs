@@ -40,6 +40,12 @@ impl Objects {
         self.requests.iter().any(|(_, request)| !request.early)
     }
 
+    /// For a rank that has left its job. They are leaked, since posted receives may point into them.
+    pub fn forget_requests(&mut self) {
+        self.running.clear();
+        std::mem::forget(std::mem::take(&mut self.requests));
+    }
+
     /// Advances the channels and the nonblocking collectives, and says whether any moved.
     #[inline]
     pub(crate) fn progress(&mut self, endpoint: &mut Endpoint) -> bool {

@@ -65,6 +65,15 @@ fn errors_have_their_class_and_name_the_argument() {
 }
 
 #[test]
+fn a_send_after_finalize_fails_the_job() {
+    for (function, class) in [("MPI_Send", 5), ("MPI_Start", 19)] {
+        let outcome = Run::new(2, program("too_late.c")).arg(function).finish();
+        outcome.assert_exit(class);
+        outcome.assert_says(&[function, "MPI has been finalized"]);
+    }
+}
+
+#[test]
 fn fortran_and_cxx_run_on_mpichs_binding_libraries() {
     conforms("bindings.cpp");
     conforms("bindings.f90");
@@ -74,7 +83,7 @@ fn fortran_and_cxx_run_on_mpichs_binding_libraries() {
 #[test]
 fn fortran_builds_and_runs_without_mpich() {
     let binary = program_built_by(&[undying().to_str().unwrap(), "fort"], "bindings.f90");
-    assert_eq!(passes(Run::new(3, binary).kill("rank:2@msg:4")), [2]);
+    assert_eq!(passes(Run::new(3, binary).arg("refusals").kill("rank:2@msg:4")), [2]);
 }
 
 #[test]

@@ -180,10 +180,11 @@ impl Binding {
                 format!("&{name}_c")
             }
             (_, "index" | "array_of_indices") if about_requests => {
-                self.after += &format!(
-                    " count_from_one({name}, {});",
-                    if name == "index" { "1" } else { "*outcount" }
-                );
+                // A call that refuses its arguments leaves the count unset.
+                let listed =
+                    "*ierror == MPI_SUCCESS || *ierror == MPI_ERR_IN_STATUS ? *outcount : 0";
+                let count = if name == "index" { "1" } else { listed };
+                self.after += &format!(" count_from_one({name}, {count});");
                 name.into()
             }
             // Fortran has no way to receive the address.

@@ -2,7 +2,7 @@
 
 use undying_protocol::Rank;
 use undying_runtime::session::{self, this_thread};
-use undying_runtime::{Communicator, Result, ensure, error};
+use undying_runtime::{Cause, Communicator, Error, ErrorClass, Result, ensure, error};
 
 use super::attribute::{self, Host};
 use super::errhandler;
@@ -42,6 +42,17 @@ impl Lifecycle {
             Membership::Left => Err(error!(Other, "MPI has been finalized")),
         }
     }
+
+    /// Says why a handle is no longer valid, if the process has left its job.
+    pub fn explain(&self, error: Error) -> Error {
+        match (self.membership, error.cause()) {
+            (
+                Membership::Left,
+                Cause::Library { class: class @ (ErrorClass::Comm | ErrorClass::Request), message },
+            ) => Error::new(*class, format_args!("{message}; MPI has been finalized")),
+            _ => error,
+        }
+    }
 }
 
 /// Joins the job unless this process already has.
@@ -67,6 +78,9 @@ pub(super) fn leave_if_done(call: &mut Call, exiting: bool) {
     if world_done && lifecycle.running().is_ok() && call.sessions.made().next().is_none() {
         call.lifecycle.membership = Membership::Left;
         call.guard.unlocked(session::finalize);
+        // Nobody would get what is sent from now on, so nothing is left to send with.
+        call.communicators.remove_made();
+        call.guard.objects.forget_requests();
     }
 }
 

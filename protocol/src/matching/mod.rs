@@ -40,7 +40,7 @@ impl Pattern {
     }
 
     #[inline]
-    pub fn bound_to(self, source: Rank) -> Pattern {
+    pub(crate) fn bound_to(self, source: Rank) -> Pattern {
         Pattern { source: Some(source), ..self }
     }
 

@@ -129,7 +129,7 @@ impl PostedReceives {
     }
 
     #[inline]
-    pub fn awaits_any_source(&self) -> bool {
+    pub(crate) fn awaits_any_source(&self) -> bool {
         self.from_any > 0
     }
 

@@ -8,9 +8,10 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use undying_log::{AttachError, Descriptors, Host, Seat};
 use undying_os::{machine, process};
-use undying_protocol::control::{self, Report, Settings};
+use undying_protocol::control::{Report, Settings};
 use undying_protocol::endpoint::Medium;
 use undying_protocol::label::{Call, Labelled};
+use undying_protocol::launch::foreign_abi;
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Class, Context, Divergence, Envelope, Pattern, Position, Rank, Tag};
@@ -120,7 +121,7 @@ fn check_abi() -> Result<(), InitError> {
     for library in
         machine::read("/proc/self/maps").lines().filter_map(|line| line.rsplit('/').next())
     {
-        if let Some(vendor) = control::foreign_abi(library) {
+        if let Some(vendor) = foreign_abi(library) {
             return Err(InitError::ForeignAbi { library: library.to_owned(), vendor });
         }
     }
