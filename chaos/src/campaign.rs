@@ -110,7 +110,7 @@ impl<'s> Campaign<'s> {
         })
     }
 
-    fn difference(&self, code: i32) -> Result<Option<String>, Error> {
+    fn difference(&self, code: u8) -> Result<Option<String>, Error> {
         if let Some(clean) = self.clean.code.filter(|&clean| clean != code) {
             return Ok(Some(format!("the exit code is {code} instead of {clean}")));
         }

@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Component, Path};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use undying_launcher::{Tally, Transport};
+use undying_launcher::{Tally, Transport, status, words};
 use undying_os::process;
 
 use crate::workspace::Workspace;
@@ -26,7 +26,7 @@ const LAST_LINES: usize = 8;
 /// How a job went. Its output and files are in [`Workspace::current`].
 pub struct Ran {
     /// `None` if it ran out of time.
-    pub code: Option<i32>,
+    pub code: Option<u8>,
     pub time: Duration,
     pub tally: Option<Tally>,
     /// How many of its processes outlived its launcher.
@@ -65,23 +65,18 @@ impl<'s> Runner<'s> {
 
     /// The same run, for a shell in the user's directory.
     pub fn command_line(&self, faults: &[String]) -> String {
-        let quote = |word: String| {
-            let is_plain =
-                word.chars().all(|c| c.is_ascii_alphanumeric() || "@:,=./_-".contains(c));
-            let quoted = shlex::try_quote(&word).ok().filter(|_| !is_plain || word.is_empty());
-            quoted.map_or(word.clone(), Into::into)
-        };
-        let lossy = |word: &std::ffi::OsStr| word.to_string_lossy().into_owned();
-        let command = self.spec.command.iter().map(|word| lossy(word));
-        let words = self.options(faults).into_iter().chain(["--".into()]).chain(command).map(quote);
-        let input = self.spec.input.iter().map(|path| format!("< {}", quote(lossy(path.as_ref()))));
-        format!("undying {}", words.chain(input).collect::<Vec<_>>().join(" "))
+        let [options, command] =
+            [words::command(self.options(faults)), words::command(&self.spec.command)];
+        let input = self.spec.input.as_ref().map(|path| format!(" < {}", words::quoted(path)));
+        format!("undying {options} -- {command}{}", input.unwrap_or_default())
     }
 
-    /// The copy has other neighbours than the user's directory.
-    fn anchored(&self, word: &OsString) -> OsString {
-        match Path::new(word).components().next() {
-            Some(Component::ParentDir) => self.workspace.original.join(word).into(),
+    /// A path into the user's directory must lead into the copy, and one out of it where it did.
+    fn anchored(&self, word: &OsString, copy: &Path) -> OsString {
+        let (path, original) = (Path::new(word), &self.workspace.original);
+        match path.strip_prefix(original) {
+            Ok(inside) if !inside.starts_with("..") => copy.join(inside).into(),
+            _ if path.starts_with("..") => original.join(path).into(),
             _ => word.clone(),
         }
     }
@@ -92,7 +87,7 @@ impl<'s> Runner<'s> {
         let input = self.spec.input.as_deref().unwrap_or("/dev/null".as_ref());
         let mut command = Command::new(&self.spec.launcher);
         command.args(self.options(faults)).arg("--tally").arg(run.join("tally")).arg("--");
-        command.args(self.spec.command.iter().map(|word| self.anchored(word)));
+        command.args(self.spec.command.iter().map(|word| self.anchored(word, &work)));
         command.stdin(File::open(input).map_err(during(format!("open {input:?}")))?);
         command.stdout(create("stdout")?).stderr(create("stderr")?);
         // Ctrl-C is for us, so that its effect on a job is never taken for a result.
@@ -119,14 +114,14 @@ impl<'s> Runner<'s> {
         Ok(Ran { code, time, tally: Tally::read(&run.join("tally")), survivors, last_words })
     }
 
-    fn wait(&self, launcher: &mut Child, deadline: Option<Instant>) -> io::Result<Option<i32>> {
+    fn wait(&self, launcher: &mut Child, deadline: Option<Instant>) -> io::Result<Option<u8>> {
         let watched = process::watch(launcher.id() as i32)?;
         while self.stop_signal.load(SeqCst) == 0 && deadline.is_none_or(|end| Instant::now() < end)
         {
             let mut ended = [PollFd::new(&watched, PollFlags::IN)];
             let _ = rustix::event::poll(&mut ended, GLANCE.try_into().ok().as_ref());
             if let Some(status) = launcher.try_wait()? {
-                return Ok(status.code().or(status.signal().map(|signal| 128 + signal)));
+                return Ok(Some(status::exit_code(status)));
             }
         }
         Ok(None)

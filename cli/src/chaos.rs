@@ -8,7 +8,7 @@ use clap::value_parser;
 use undying_chaos::{Error, Ignored, Regex, Spec};
 use undying_launcher::{MAX_RANKS, say};
 
-use crate::arguments::TransportOption;
+use crate::job_options::TransportOption;
 use crate::output::print;
 use crate::{USAGE, values};
 

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use undying_launcher::{Error, Toolkit};
+use undying_launcher::{During, Error, Toolkit};
 
 use crate::output::print;
 
@@ -47,11 +47,7 @@ pub fn run(
     if arguments.iter().any(|argument| argument == SHOW) {
         return show(&command);
     }
-    let source = command.exec();
-    Err(Error::Io {
-        action: format!("run the compiler {compiler:?}; name one in {variable}"),
-        source,
-    })
+    Err(command.exec()).during(format!("run the compiler {compiler:?}; name one in {variable}"))
 }
 
 fn show(command: &Command) -> Result<u8, Error> {

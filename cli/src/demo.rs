@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use clap::ValueEnum;
 use undying::World;
 use undying_examples::{Example, brackets, cg, farm, heat, rootless, sections, vote};
-use undying_launcher::{Blow, Error, Fault, JobSpec, Moment, Program, Victim, say};
+use undying_launcher::{Blow, During, Error, Fault, JobSpec, Moment, Program, Victim, say};
 
 use crate::output::print;
 
@@ -50,8 +50,7 @@ impl Demo {
 }
 
 fn this_program() -> Result<PathBuf, Error> {
-    std::env::current_exe()
-        .map_err(|source| Error::Io { action: "find this program".into(), source })
+    std::env::current_exe().during("find this program")
 }
 
 /// Runs the job in a launcher of its own, and returns its output if it succeeds.
@@ -65,7 +64,7 @@ fn run_job(demo: Demo, faults: &[Fault]) -> Result<Option<Vec<String>>, Error> {
             lines.map(|line| line.inspect(|line| drop(print(format!("  {line}\n"))))).collect();
         job.wait()?.success().then_some(output).transpose()
     };
-    run().map_err(|source| Error::Io { action: "run the demo".into(), source })
+    run().during("run the demo")
 }
 
 pub fn show(demo: Demo) -> Result<u8, Error> {

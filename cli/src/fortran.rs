@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use undying_launcher::{Error, Toolkit};
+use undying_launcher::{During, Error, Toolkit};
 
 use crate::compiler;
 
@@ -17,10 +17,9 @@ const ARCHIVE: &str = "libundying_fortran.a";
 /// Replaces this process with the compiler.
 pub fn run(mut arguments: Vec<OsString>, toolkit: &Toolkit) -> Result<u8, Error> {
     let name = std::env::var_os(VARIABLE).unwrap_or_else(|| DEFAULT.into());
-    let bindings = bindings(&name, toolkit).map_err(|source| Error::Io {
-        action: format!("build the Fortran bindings with {name:?}; name a compiler in {VARIABLE}"),
-        source,
-    })?;
+    let bindings = bindings(&name, toolkit).during(format!(
+        "build the Fortran bindings with {name:?}; name a compiler in {VARIABLE}"
+    ))?;
     if compiler::links(&arguments) {
         arguments.extend([compiler::joined("-L", &bindings), "-lundying_fortran".into()]);
     }

@@ -9,6 +9,7 @@ mod demo;
 mod fortran;
 mod hosts;
 mod inspect;
+mod job_options;
 mod kill;
 mod manual;
 mod migrate;
@@ -27,7 +28,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use undying_launcher::{Bundle, Error, say};
+use undying_launcher::{Bundle, During, Error, say};
 
 use crate::arguments::{Arguments, Command};
 use crate::output::print;
@@ -53,9 +54,9 @@ fn execute(command: Command) -> Result<u8, Error> {
         Command::Library => {
             print([BUNDLE.install()?.library().as_os_str().as_encoded_bytes(), b"\n"].concat())
         }
-        Command::Relay => undying_launcher::native::relay()
-            .map(|()| 0)
-            .map_err(|source| Error::Io { action: "relay for the launcher".into(), source }),
+        Command::Relay => {
+            undying_launcher::native::relay().map(|()| 0).during("relay for the launcher")
+        }
         Command::Demo { name } => demo::show(name),
         Command::DemoJob { name, faults } => demo::launch(name, faults),
         Command::DemoRank { name } => Ok(demo::be_rank(name)),

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use clap_complete::Shell;
-use undying_launcher::{Bundle, Error};
+use undying_launcher::{Bundle, During, Error};
 
 use crate::manual;
 
@@ -29,8 +29,7 @@ pub fn command_named(program: &OsStr) -> Option<&'static str> {
 }
 
 pub fn install(directory: &Path, bundle: &Bundle) -> Result<u8, Error> {
-    let action = format!("install into {}", directory.display());
-    populate(directory, bundle).map(|()| 0).map_err(|source| Error::Io { action, source })
+    populate(directory, bundle).map(|()| 0).during(format!("install into {}", directory.display()))
 }
 
 /// Refuses a directory with anything in it, so that another MPI's files are never overwritten.

@@ -7,9 +7,9 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, value_parser};
 use undying_hosts::{HostChoice, Layout, Reach};
-use undying_launcher::{Error, JobSpec, MAX_RANKS, OnDivergence, Program, Toolkit, say};
+use undying_launcher::{During, Error, JobSpec, MAX_RANKS, OnDivergence, Program, Toolkit, say};
 
-use crate::arguments::{SharedOptions, TransportOption};
+use crate::job_options::{SharedOptions, TransportOption};
 use crate::output::print;
 use crate::{BUNDLE, values};
 
@@ -103,8 +103,7 @@ pub struct ResumeOptions {
 impl ProgramOptions {
     fn into_program(mut self, ranks: u32, common: &[Variable]) -> Result<Program, Error> {
         let enter = |directory: PathBuf| {
-            let action = format!("enter the directory {directory:?}");
-            directory.join(".").canonicalize().map_err(|source| Error::Io { action, source })
+            directory.join(".").canonicalize().during(format!("enter the directory {directory:?}"))
         };
         Ok(Program {
             environment: [common, &self.env].concat(),

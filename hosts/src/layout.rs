@@ -2,13 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use serde::{Deserialize, Serialize};
-
 use crate::list::Host;
 use crate::{Allocation, Error, HostList, Reach, is_this_host, this_host};
 
 /// Where a job's ranks start. The default is all of them here, however many they are.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     /// Each has at least one rank. They are in the order of their lowest ranks.
     pub hosts: Vec<String>,
@@ -38,7 +36,7 @@ impl Layout {
 }
 
 /// Narrows the addresses that a job listens on.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Network {
     pub iface: Option<String>,
     pub ports: Option<RangeInclusive<u16>>,

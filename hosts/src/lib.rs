@@ -18,8 +18,8 @@ pub use reach::Reach;
 pub use slurm::Allocation;
 
 /// The most hosts in one list, and the most slots on one host.
-pub const MAX_HOSTS: usize = 100_000;
-pub const MAX_SLOTS: u32 = 1_000_000;
+const MAX_HOSTS: usize = 100_000;
+const MAX_SLOTS: u32 = 1_000_000;
 
 /// What is wrong with the hosts that were asked for, as one line for the user.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

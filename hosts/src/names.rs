@@ -84,8 +84,7 @@ pub(crate) fn expand_pattern(pattern: &str) -> Result<Vec<String>, Error> {
         names = names.iter().flat_map(join).collect();
         rest = after;
     }
-    let finish = |name: String| Some(name + rest).map(|name| check(&name).map(|()| name));
-    names.into_iter().filter_map(finish).collect()
+    names.into_iter().map(|name| name + rest).map(|name| check(&name).map(|()| name)).collect()
 }
 
 /// The numbers in `1-3,08-10`. Each range is as wide as its start.

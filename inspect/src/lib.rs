@@ -13,6 +13,7 @@ pub mod replay;
 pub mod status;
 mod text;
 mod views;
+mod waits;
 
 use std::io;
 use std::path::PathBuf;

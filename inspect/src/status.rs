@@ -8,8 +8,7 @@ use undying_launcher::RunningJob;
 use undying_record::{Activity, RankState, Sighting};
 
 use crate::text::{self, or_dash, size};
-use crate::views::brief_wait;
-use crate::{Error, Format};
+use crate::{Error, Format, waits};
 
 const REFRESH: Duration = Duration::from_millis(500);
 
@@ -86,7 +85,7 @@ impl Row {
             "log_memory_bytes": state.log_memory,
             "log_disk_bytes": state.log_disk,
             "snapshot_age_seconds": text::seconds(state.snapshot_age),
-            "waits_for": state.wait.as_ref().and_then(brief_wait),
+            "waits_for": state.wait.as_ref().and_then(waits::brief),
         })
     }
 
@@ -102,7 +101,7 @@ impl Row {
             size(state.log_memory),
             size(state.log_disk),
             or_dash(state.snapshot_age, text::duration),
-            state.wait.as_ref().and_then(brief_wait).unwrap_or_default(),
+            state.wait.as_ref().and_then(waits::brief).unwrap_or_default(),
         ]
     }
 }

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
 use undying_launcher::words::is_unsafe;
-pub use undying_launcher::words::{duration, printable, size};
+pub use undying_launcher::words::{command, duration, printable, size};
 use undying_protocol::message::Header;
 use undying_protocol::{Class, Context, Rank};
 
@@ -154,12 +154,6 @@ pub fn collective(header: &Header) -> Option<String> {
 
 pub fn lossy(words: &[OsString]) -> Vec<String> {
     words.iter().map(|word| word.to_string_lossy().into_owned()).collect()
-}
-
-/// A command as it would be typed.
-pub fn command(words: &[OsString]) -> String {
-    let quote = |word: &String| shlex::try_quote(word).unwrap_or_default().into_owned();
-    lossy(words).iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
 pub fn seconds(time: Option<Duration>) -> Option<f64> {

@@ -1,5 +1,6 @@
-//! The launcher's own lines on standard error.
+//! Our own lines on standard error, and how things are put in them.
 
+use std::ffi::OsStr;
 use std::time::Duration;
 
 use undying_protocol::Rank;
@@ -54,10 +55,18 @@ pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).to_string()
 }
 
-/// A path as it must be typed in a shell.
-pub fn quoted(path: &std::path::Path) -> String {
-    let text = path.to_string_lossy();
-    shlex::try_quote(&text).unwrap_or_default().into_owned()
+/// A word as it must be typed in a shell.
+pub fn quoted(word: impl AsRef<OsStr>) -> String {
+    let text = word.as_ref().to_string_lossy();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "@:,=./_-".contains(c);
+    match !text.is_empty() && text.chars().all(is_plain) {
+        true => text.into_owned(),
+        false => shlex::try_quote(&text).unwrap_or_default().into_owned(),
+    }
+}
+
+pub fn command(words: impl IntoIterator<Item: AsRef<OsStr>>) -> String {
+    words.into_iter().map(quoted).collect::<Vec<_>>().join(" ")
 }
 
 /// "rank 3", or "ranks 1, 2 and 3". A long list is cut short.

@@ -126,11 +126,12 @@ impl Ledger for Host {
         if !self.holds_log_of(rank) {
             return Position::END;
         }
-        Position(!self.durable_word(rank, stream).load(SeqCst)).min(self.unrecorded(rank, stream))
+        Position(!self.durable_word(rank, stream).load(SeqCst))
     }
 
     fn shipped(&self, rank: Rank, stream: StreamId) -> Position {
-        self.custody(rank, stream).map_or(Position::END, |custody| custody.kept().at)
+        let kept = self.custody(rank, stream).map_or(Position::END, |custody| custody.kept().at);
+        kept.min(self.unrecorded(rank, stream))
     }
 
     fn prologue_end(&self, rank: Rank, stream: StreamId) -> Position {

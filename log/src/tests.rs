@@ -43,7 +43,11 @@ fn new_writer(host: &Arc<Host>) -> Writer {
 
 impl Log {
     fn new(log_disk: u64) -> Log {
-        let settings = Settings { ranks: 2, log_memory: u64::MAX, log_disk, ..Settings::default() };
+        Log::with(Settings { log_disk, ..Settings::default() })
+    }
+
+    fn with(settings: Settings) -> Log {
+        let settings = Settings { ranks: 2, log_memory: u64::MAX, ..settings };
         let spill = tempfile::tempfile().unwrap();
         let agent = std::process::id() as i32;
         let descriptors = Descriptors { agent, spill: spill.as_raw_fd(), ..Descriptors::default() };
@@ -191,6 +195,17 @@ fn the_memory_of_a_burst_is_given_back_and_its_slots_are_used_again() {
     log.append(300, BODY);
     assert_eq!(log.segments_in_memory(), 100);
     log.check_from(400);
+}
+
+#[test]
+fn a_full_disk_gives_up_nothing_that_a_recording_has_yet_to_copy() {
+    let mut log = Log::with(Settings { record: true, log_disk: 0, ..Settings::default() });
+    log.append(32, BODY);
+    log.release_before(32);
+    log.host.publish_recorded(SENDER, STREAM, log.start_of(8));
+    log.relieve();
+    log.append(32, BODY);
+    log.check_from(8);
 }
 
 #[test]

@@ -34,7 +34,8 @@ pub trait Ledger {
 
     fn durable(&self, rank: Rank, stream: StreamId) -> Position;
 
-    /// Before this position, a stream of determinants is stored outside the host.
+    /// Before this position a stream has been copied where it must be: determinants out of the host,
+    /// and everything into a recording. No lack of room waives that.
     fn shipped(&self, _rank: Rank, _stream: StreamId) -> Position {
         Position::END
     }

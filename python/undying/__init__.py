@@ -12,10 +12,11 @@
 from __future__ import annotations
 
 import ctypes
+import io
 import pickle
 from typing import Any, TypeVar
 
-from . import _files, _library, _reductions
+from . import _files, _library, _reductions, _stdin
 from ._library import BusyError, Error
 
 __all__ = ["BusyError", "Error", "checkpoint", "protect", "restore", "restored"]
@@ -56,10 +57,15 @@ def restore(default: _T | None = None) -> _T | Any:
     _protect_state()
     _reductions.protect()
     _files.before_restore()
+    _stdin.save()
     _restored = _library.call("undying_restore") == 1
-    if _restored:
-        _files.after_checkpoint()
-    return pickle.loads(_library.take(_state_address, _state_size)) if _restored else default
+    if not _restored:
+        return default
+    _files.after_checkpoint()
+    saved = io.BytesIO(_library.take(_state_address, _state_size))
+    state = pickle.load(saved)
+    _stdin.restore(saved.read())
+    return state
 
 
 def restored() -> bool:
@@ -69,7 +75,7 @@ def restored() -> bool:
 
 def checkpoint(state: object = None) -> None:
     """Saves the protected arrays, and `state` by pickling it. It waits for no other rank."""
-    pickled = pickle.dumps(state, pickle.HIGHEST_PROTOCOL)
+    pickled = pickle.dumps(state, pickle.HIGHEST_PROTOCOL) + _stdin.save()
     _state_address.value = ctypes.cast(ctypes.c_char_p(pickled), ctypes.c_void_p).value
     _state_size.value = len(pickled)
     try:
@@ -80,6 +86,7 @@ def checkpoint(state: object = None) -> None:
         _state_address.value, _state_size.value = None, 0
 
 
+_stdin.watch()
 # From here on, the log of the set-up is kept for a restore to replay.
 if _library.is_loaded():
     _protect_state()

@@ -4,9 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,19 +13,19 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{MemfdFlags, OFlags};
 use rustix::pipe::PipeFlags;
-use rustix::process::{Pid, Signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGTRAP};
 use undying_launcher::say;
-use undying_launcher::words::signal_name;
+use undying_launcher::status::{abort_code, describe, exit_code};
 use undying_log::{Descriptors, Host, Seat};
 use undying_os::process;
 use undying_protocol::Rank;
 use undying_protocol::control::{self, Marks, OnDivergence, Report, Settings};
 use undying_tether::{Address, Reports, VARIABLE};
 
-use super::start::{Plan, START_COMMAND};
+use super::start::Plan;
+use super::wrapper::{command, is_gdb};
 use crate::record::Record;
-use crate::views::brief_wait;
+use crate::waits;
 
 const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 /// How long a rank's other threads get to end a wait of its.
@@ -46,36 +44,6 @@ pub struct Agent {
     is_debugged: bool,
     /// The exit code, once this run of the rank has been stopped.
     stopped: Option<u8>,
-}
-
-fn is_gdb(program: &OsString) -> bool {
-    let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
-    name.split('-').any(|word| word == "gdb")
-}
-
-/// gdb starts its program itself, and must let through the signal that the recorder works by.
-fn command(plan: &Plan, descriptor: i32, wrapper: &[OsString]) -> Command {
-    let start = [
-        format!("/proc/{}/exe", process::real_pid()),
-        START_COMMAND.into(),
-        descriptor.to_string(),
-    ];
-    let mut words: Vec<OsString> = wrapper.to_vec();
-    if wrapper.first().is_some_and(is_gdb) {
-        let settings = [
-            "handle SIGSYS nostop noprint pass".into(),
-            format!("set exec-wrapper {}", start.join(" ")),
-        ];
-        words.splice(1..1, settings.into_iter().flat_map(|line| ["-iex".into(), line.into()]));
-        words.pop_if(|last| last == "--args");
-        words.extend(["--args".into(), plan.executable.clone()]);
-        words.extend(plan.arguments.iter().skip(1).cloned());
-    } else {
-        words.extend(start.map(Into::into));
-    }
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    command
 }
 
 impl Agent {
@@ -170,16 +138,12 @@ impl Agent {
     }
 
     fn conclude(&self, status: ExitStatus, is_wrapped: bool) -> u8 {
-        let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8;
-        match (self.stopped, status.signal()) {
-            (Some(stopped), _) if !self.is_debugged => return stopped,
+        match self.stopped {
+            Some(stopped) if !self.is_debugged => return stopped,
             _ if is_wrapped => {}
-            (_, Some(signal)) => {
-                say(format!("rank {} crashed with {}", self.rank, signal_name(signal)))
-            }
-            (_, None) => say(format!("rank {} exited with code {code}", self.rank)),
+            _ => say(format!("rank {} {}", self.rank, describe(status))),
         }
-        code
+        exit_code(status)
     }
 
     fn forward_output(&mut self) {
@@ -199,7 +163,7 @@ impl Agent {
             .wait
             .filter(|_| self.host.board(self.rank).seat() == Seat::Taken && !state.is_served)
             && (!wait.threads || state.waited > PATIENCE_WITH_THREADS)
-            && let Some(wanted) = brief_wait(&wait)
+            && let Some(wanted) = waits::brief(&wait)
         {
             self.stop(0, format!("is at the end of its record: it waits for {wanted}"));
         }
@@ -220,10 +184,7 @@ impl Agent {
                 self.stop(0, format!("is at the end of its record: next comes {next}"))
             }
             Report::Abort { code, reason } => {
-                self.stop(
-                    (code as u8).max((code != 0).into()),
-                    format!("aborted the job: {reason}"),
-                );
+                self.stop(abort_code(code), format!("aborted the job: {reason}"));
             }
             _ => {}
         }
@@ -240,9 +201,8 @@ impl Agent {
         if self.stopped.is_none() {
             self.stopped = Some(code);
             say(format!("rank {} {why}", self.rank));
-            let signal = if self.is_debugged { Signal::TRAP } else { Signal::KILL };
-            let pid = Pid::from_raw(self.host.board(self.rank).started().pid);
-            pid.map(|pid| rustix::process::kill_process(pid, signal));
+            let signal = if self.is_debugged { SIGTRAP } else { SIGKILL };
+            process::signal(self.host.board(self.rank).started().pid, signal);
         }
     }
 

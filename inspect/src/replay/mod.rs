@@ -9,6 +9,7 @@ mod agent;
 mod confine;
 mod load;
 mod start;
+mod wrapper;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

@@ -12,7 +12,6 @@ use std::io::Write;
 use std::path::Path;
 
 pub use messages::Filter;
-pub(crate) use stuck::brief as brief_wait;
 use undying_launcher::{RunningJob, say};
 
 use crate::damage::Harm;

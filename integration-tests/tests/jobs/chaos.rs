@@ -120,6 +120,14 @@ fn a_link_within_the_directory_leads_into_the_copy() {
 }
 
 #[test]
+fn so_does_an_absolute_path_among_the_arguments() {
+    let script = r#""$0" chaos -n1 --runs=1 sh -c 'printf more >>"$0"' "$PWD/real"; :"#;
+    let outcome = Run::bare("sh").args(["-c", script]).arg(undying()).file("real", "old").succeed();
+    outcome.assert_says(&["run 1 of 1"]);
+    assert_eq!(outcome.file("real"), b"old");
+}
+
+#[test]
 fn ctrl_c_leaves_no_process_and_no_copy() {
     let job = chaos(2, 1, "endings.c").arg("never").start();
     job.find(1, "sleep");

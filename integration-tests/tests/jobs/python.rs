@@ -27,6 +27,19 @@ fn objects_and_arrays_come_back_after_a_kill_and_after_a_resume() {
 }
 
 #[test]
+fn standard_input_goes_on_where_the_checkpoint_had_it() {
+    // Python's buffers end inside some of these characters.
+    let input: String = (0..60).map(|line| format!("{line} {}\n", "€".repeat(333))).collect();
+    let run = Run::new(1, python()).arg(source("checkpoint_input.py")).stdin(input.clone());
+    let run = with_package(run).env("UNDYING_SNAPSHOTS", "off").kill("rank:0@msg:21");
+    for encoding in ["utf-8:strict", "utf-8:surrogateescape"] {
+        let outcome = run.clone().env("PYTHONIOENCODING", encoding).succeed();
+        outcome.assert_says(&["rank 0", "from its checkpoint"]);
+        assert!(outcome.stdout == input, "{outcome}");
+    }
+}
+
+#[test]
 fn mistakes_raise() {
     let run = Run::new(1, python()).arg(source("checkpoint_misuse.py"));
     assert_eq!(with_package(run).succeed().stdout, "ok\n");

@@ -2,32 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use undying_protocol::label::Call;
+use undying_protocol::Rank;
 use undying_protocol::notes::Wait;
-use undying_protocol::{Class, Context, Pattern, Rank};
 use undying_record::{Activity, RankState};
 
+use crate::waits::chief;
+
 pub type States = BTreeMap<Rank, RankState>;
-
-/// A blocking collective that a rank is in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Inside {
-    pub context: Context,
-    pub call: Call,
-    pub root: Option<Rank>,
-}
-
-/// What best stands for a wait. A blocking collective cannot end before its own receive does.
-pub fn chief(wait: &Wait) -> Option<&Pattern> {
-    let wanted = || wait.wanted.iter();
-    let collective = wanted().find(|pattern| pattern.class == Class::Collective);
-    collective.or_else(|| wanted().find(|pattern| pattern.source.is_some())).or(wait.wanted.first())
-}
-
-pub fn inside(wait: &Wait) -> Option<Inside> {
-    let context = chief(wait).filter(|pattern| pattern.class == Class::Collective)?.context;
-    wait.collective.map(|(call, root)| Inside { context, call, root })
-}
 
 /// The rank's wait, unless what it waits for is on its way.
 pub fn blocked(state: &RankState) -> Option<&Wait> {
@@ -88,6 +69,8 @@ pub fn cycles(states: &States, doomed: &BTreeSet<Rank>) -> Vec<Vec<Rank>> {
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
+
+    use undying_protocol::{Class, Context, Pattern};
 
     use super::*;
 

@@ -9,123 +9,20 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use undying_launcher::RunningJob;
 use undying_protocol::label::Call;
-use undying_protocol::message::Header;
 use undying_protocol::notes::Wait;
-use undying_protocol::{Class, Context, Pattern, Rank};
+use undying_protocol::{Class, Rank};
 use undying_record::{Activity, RankState};
 
-use self::graph::{Inside, States};
+use self::graph::States;
 use super::messages::header_json;
 use crate::history::History;
 use crate::record::Record;
-use crate::text::{self, counted, printable};
+use crate::text::{self, printable};
+use crate::waits::{self, Inside, SPELLED_OUT, call_name, on, pending_lines, unmatched, wanted};
 use crate::{Error, Format};
 
 /// A wait of a running job counts only if it is the same after this long.
 const SECOND_LOOK: Duration = Duration::from_millis(200);
-/// The most receives, or kinds of pending message, that are spelled out for one rank.
-const SPELLED_OUT: usize = 8;
-
-fn on(context: Context) -> String {
-    match context {
-        Context::FINALIZE => String::new(),
-        Context::WORLD => " on MPI_COMM_WORLD".into(),
-        Context::SELF => " on MPI_COMM_SELF".into(),
-        _ => format!(" on communicator {}", text::communicator(context)),
-    }
-}
-
-fn call_name(Inside { call, root, .. }: Inside) -> String {
-    root.map_or_else(|| call.to_string(), |root| format!("{call} with root {root}"))
-}
-
-/// What follows "waits for".
-pub fn wanted(pattern: &Pattern, wait: &Wait) -> String {
-    let source = pattern.source.map_or_else(|| "any rank".into(), |rank| format!("rank {rank}"));
-    let tag = pattern.tag.map_or_else(|| "any tag".into(), |tag| format!("tag {tag}"));
-    let on = on(pattern.context);
-    match pattern.class {
-        Class::Point => format!("a message from {source} with {tag}{on}"),
-        Class::Collective => {
-            format!(
-                "{source} in {}{on}",
-                graph::inside(wait).map_or_else(|| "a collective".into(), call_name)
-            )
-        }
-        Class::Background => format!("{source} in a nonblocking collective{on}"),
-        Class::Receipt => format!("{source} to match its synchronous send"),
-    }
-}
-
-/// What a rank waits for, in a few words.
-pub fn brief(wait: &Wait) -> Option<String> {
-    graph::chief(wait).map(|pattern| wanted(pattern, wait))
-}
-
-/// Why a receive that nearly fits a pending message does not take it.
-fn near_miss(header: &Header, wait: &Wait) -> Option<String> {
-    let sent = header.envelope;
-    let points =
-        wait.wanted.iter().filter(|it| it.class == Class::Point && sent.class == Class::Point);
-    points.into_iter().find_map(|pattern| {
-        let other_source = pattern.source.filter(|&source| source != sent.peer);
-        let other_tag = pattern.tag.filter(|&tag| tag != sent.tag);
-        match (other_source, other_tag, pattern.context == sent.context) {
-            (None, Some(tag), true) => {
-                Some(format!("Only the tag differs: {} was sent, and {tag} is awaited.", sent.tag))
-            }
-            (Some(source), None, true) => {
-                Some(format!("Only the source differs: rank {source} is awaited."))
-            }
-            (None, None, false) => Some("Only the communicator differs.".into()),
-            _ => None,
-        }
-    })
-}
-
-fn unmatched(wait: &Wait) -> impl Iterator<Item = &Header> {
-    let is_wanted = |header: &Header| wait.wanted.iter().any(|it| it.accepts(&header.envelope));
-    wait.pending.iter().filter(move |it| it.envelope.class != Class::Receipt && !is_wanted(it))
-}
-
-/// The messages that lie unmatched, but for the early steps of the collective that the rank is in.
-fn pending_lines(wait: &Wait) -> Vec<String> {
-    let own = graph::inside(wait).map(|inside| (inside.context, Some(inside.call)));
-    let mut kinds = BTreeMap::<_, (u64, &Header)>::new();
-    for header in unmatched(wait).filter(|it| own != Some((it.envelope.context, it.label.call()))) {
-        let sent = header.envelope;
-        // Most ranks of a stuck job reach MPI_Finalize, and that is no news to the others.
-        if sent.context != Context::FINALIZE {
-            kinds
-                .entry((header.label.call(), sent.peer, sent.context, sent.tag))
-                .or_insert((0, header))
-                .0 += 1;
-        }
-    }
-    let mut kinds: Vec<_> =
-        kinds.into_values().map(|(count, it)| (count, it, near_miss(it, wait))).collect();
-    kinds.sort_by_key(|(.., hint)| hint.is_none());
-    let line = |(count, header, hint): &(u64, &Header, Option<String>)| {
-        let sent = header.envelope;
-        let kind = text::collective(header)
-            .map_or_else(|| format!("with tag {}", sent.tag), |call| format!("of {call}"));
-        let (count, hint) = (counted(*count, "message"), hint.as_deref().unwrap_or_default());
-        format!(
-            "  Pending and unmatched: {count} from rank {} {kind}{}. {hint}",
-            sent.peer,
-            on(sent.context)
-        )
-    };
-    let mut lines: Vec<_> =
-        kinds.iter().take(SPELLED_OUT).map(|kind| line(kind).trim_end().into()).collect();
-    if kinds.len() > SPELLED_OUT || wait.pending_count > wait.pending.len() {
-        lines.push(format!(
-            "  In all, at least {} messages are pending for it.",
-            wait.pending_count
-        ));
-    }
-    lines
-}
 
 fn capitalised(sentence: String) -> String {
     sentence.get(..1).map_or_else(String::new, str::to_uppercase)
@@ -157,13 +54,13 @@ impl Diagnosis {
     }
 
     fn inside(&self, rank: Rank) -> Option<Inside> {
-        graph::inside(graph::blocked(self.states.get(&rank)?)?)
+        waits::inside(graph::blocked(self.states.get(&rank)?)?)
     }
 
     fn wait_lines(&self, state: &RankState, wait: &Wait) -> Vec<String> {
         let verb = if wait.polling { "polled" } else { "waited" };
         let start = format!("Rank {} has {verb} {} for", state.rank, text::duration(state.waited));
-        let first = graph::chief(wait);
+        let first = waits::chief(wait);
         let mut lines = vec![match first {
             Some(pattern) => format!("{start} {}.", wanted(pattern, wait)),
             None => format!("{start} something other than a message."),
@@ -236,7 +133,7 @@ impl Diagnosis {
         let mut skipped = BTreeMap::<Inside, BTreeSet<Rank>>::new();
         for (&rank, state) in &self.states {
             let peer =
-                graph::blocked(state).and_then(graph::chief).and_then(|pattern| pattern.source);
+                graph::blocked(state).and_then(waits::chief).and_then(|pattern| pattern.source);
             if let Some((inside, peer)) = self.inside(rank).zip(peer)
                 && inside.call != Call::Finalize
                 && self.inside(peer).is_some_and(|theirs| theirs.call == Call::Finalize)
@@ -323,7 +220,7 @@ impl Diagnosis {
                 "rank": state.rank,
                 "seconds": state.waited.as_secs_f64(),
                 "polling": wait.polling,
-                "collective": graph::inside(wait).map(|inside| inside.call.name()),
+                "collective": waits::inside(wait).map(|inside| inside.call.name()),
                 "wants": wanted.collect::<Vec<_>>(),
                 "pending": pending.collect::<Vec<_>>(),
             }))

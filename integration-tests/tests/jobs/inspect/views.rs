@@ -150,6 +150,13 @@ fn a_recording_keeps_what_the_log_trims() {
 }
 
 #[test]
+fn it_does_so_with_no_room_to_spill() {
+    let outcome = outgrowing_its_log().options(["--record", "--log-disk", "0"]).finish();
+    let traffic = &json_of(inspect(&outcome.path("job"), &[]))["traffic"];
+    assert_eq!(traffic["point_to_point"]["messages"], 1600, "{outcome}");
+}
+
+#[test]
 fn a_job_that_was_not_recorded_says_what_it_lacks() {
     let outcome = outgrowing_its_log().options(["--log-disk", "8MiB"]).finish();
     let job_dir = outcome.path("job");
