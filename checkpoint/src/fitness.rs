@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use undying_os::machine::{available_memory, field, read};
-
-use crate::maps;
+use undying_os::maps;
+use undying_os::process::Stat;
 
 /// Why no snapshot is taken. It completes the sentence "The rank cannot be snapshotted: …".
 #[derive(Debug)]
@@ -60,15 +60,9 @@ pub struct Footprint {
 
 impl Footprint {
     pub fn measure() -> Footprint {
-        let stat = read("/proc/self/stat");
-        let after_name = stat.rsplit(')').next().unwrap_or_default();
         Footprint {
             private_bytes: field(&read("/proc/self/status"), "RssAnon:").unwrap_or(0) << 10,
-            faults: after_name
-                .split_whitespace()
-                .nth(7)
-                .and_then(|count| count.parse().ok())
-                .unwrap_or(0),
+            faults: Stat::of("self").field(Stat::MINOR_FAULTS),
         }
     }
 

@@ -7,7 +7,7 @@ mod fitness;
 mod fork;
 pub mod image;
 mod imports;
-mod maps;
+mod pagemap;
 mod park;
 pub mod policy;
 mod sequences;

@@ -1,4 +1,4 @@
-//! What a job keeps on disk in order to be resumed. `docs/formats.md` describes each file.
+//! What a job keeps on disk in order to be resumed. `docs/file-formats.md` describes each file.
 //!
 //! ```text
 //! JOB_DIR/job                       the manifest

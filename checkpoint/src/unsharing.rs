@@ -5,16 +5,13 @@
 //! The program cannot tell: neither its mappings nor their contents change.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 
-use undying_os::machine;
+use undying_os::{machine, maps};
 
-use crate::maps;
+use crate::pagemap::{EXCLUSIVE, PAGE, PRESENT, Pagemap};
 
-const PAGE_BYTES: usize = 4096;
 const PAGES_PER_BLOCK: usize = 512;
-const BLOCK_BYTES: usize = PAGES_PER_BLOCK * PAGE_BYTES;
+const BLOCK_BYTES: usize = PAGES_PER_BLOCK * PAGE;
 /// With fewer, the faults cost less than copying the block.
 const LEAST_REWRITTEN_PAGES: usize = PAGES_PER_BLOCK / 4;
 /// A huge page fills the holes in its block.
@@ -26,10 +23,6 @@ const STREAK_PER_CHECK: u32 = 32;
 /// A mapping that is this many times the rank's memory is mostly holes, and too slow to look through.
 const MOST_SPARSENESS: u64 = 8;
 
-/// Bits of an entry of `proc_pid_pagemap(5)`.
-const PRESENT: u64 = 1 << 63;
-const EXCLUSIVE: u64 = 1 << 56;
-
 #[derive(Default)]
 pub struct Unsharing {
     /// By a block's address: at how many snapshots in a row it had been rewritten.
@@ -37,10 +30,9 @@ pub struct Unsharing {
 }
 
 /// A page that the last snapshot does not share has been written since.
-fn is_rewritten(pagemap: &File, block: usize) -> bool {
+fn is_rewritten(pagemap: &Pagemap, block: usize) -> bool {
     let mut entries = [[0; 8]; PAGES_PER_BLOCK];
-    let offset = (block / PAGE_BYTES * size_of::<u64>()) as u64;
-    let is_read = pagemap.read_exact_at(entries.as_flattened_mut(), offset).is_ok();
+    let is_read = pagemap.read(block, &mut entries).is_ok();
     let count = |bits| entries.iter().filter(|&&it| u64::from_ne_bytes(it) & bits == bits).count();
     is_read
         && count(PRESENT) >= LEAST_PRESENT_PAGES
@@ -50,7 +42,7 @@ fn is_rewritten(pagemap: &File, block: usize) -> bool {
 fn rewritten_blocks(private_bytes: u64) -> Option<Vec<usize>> {
     let is_allowed =
         !machine::read("/sys/kernel/mm/transparent_hugepage/enabled").contains("[never]");
-    let (pagemap, listing) = (File::open("/proc/self/pagemap").ok()?, maps::read().ok()?);
+    let (pagemap, listing) = (Pagemap::open().ok()?, maps::read().ok()?);
     let mappings = maps::parse(&listing).filter(|mapping| {
         let is_dense = mapping.range.len() as u64 <= MOST_SPARSENESS * private_bytes;
         is_allowed && mapping.inode == 0 && mapping.allows(b'w') && is_dense
@@ -67,7 +59,7 @@ fn unshare(block: usize) -> bool {
     // SAFETY: neither advice changes what the memory holds.
     let advise = |bytes, advice| unsafe { libc::madvise(block as *mut _, bytes, advice) } == 0;
     // A huge page that is still shared counts as collapsed, until a write has split it.
-    advise(PAGE_BYTES, libc::MADV_POPULATE_WRITE) && advise(BLOCK_BYTES, libc::MADV_COLLAPSE)
+    advise(PAGE, libc::MADV_POPULATE_WRITE) && advise(BLOCK_BYTES, libc::MADV_COLLAPSE)
 }
 
 impl Unsharing {
@@ -126,7 +118,7 @@ mod tests {
         let skip = room.as_ptr().align_offset(BLOCK_BYTES);
         let memory = &mut room[skip..skip + 2 * BLOCK_BYTES];
         let blocks = [0, BLOCK_BYTES].map(|offset| memory.as_ptr() as usize + offset);
-        let pagemap = File::open("/proc/self/pagemap").unwrap();
+        let pagemap = Pagemap::open().unwrap();
         let mut found = Vec::new();
         let mut look = || found.push(blocks.map(|block| is_rewritten(&pagemap, block)));
         beside_fork(

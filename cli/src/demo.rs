@@ -57,6 +57,8 @@ fn this_program() -> Result<PathBuf, Error> {
 fn run_job(demo: Demo, faults: &[Fault]) -> Result<Option<Vec<String>>, Error> {
     let mut command = Command::new(this_program()?);
     command.args(["demo-job", &demo.name()]).args(faults.iter().map(Fault::to_string));
+    // A demo writes no file, so it recovers also where the kernel cannot show that.
+    command.env("UNDYING_UNSEEN_CHANGES", "none");
     let mut run = || -> io::Result<_> {
         let mut job = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
         let lines = BufReader::new(job.stdout.take().expect("it is piped")).lines();

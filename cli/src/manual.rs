@@ -20,10 +20,11 @@ pub const EXIT_CODES: &str = "Exit codes:
   128+N  signal N stopped the job, or a rank keeps crashing with it
   Any other is the program's own, from exit or MPI_Abort.";
 
-const ENVIRONMENT: [(&str, &str); 6] = [
+const ENVIRONMENT: [(&str, &str); 7] = [
     ("NO_COLOR", "Turns colour off."),
     ("MPIEXEC_TIMEOUT", "The default of --timeout."),
     ("UNDYING_SNAPSHOTS", "Set to off, it turns snapshots off."),
+    ("UNDYING_UNSEEN_CHANGES", "Set to none, it says that no unwatched process changes a file."),
     ("UNDYING_TUNING", "The default of --tuning."),
     ("UNDYING_CC, UNDYING_CXX, UNDYING_FC", "The compilers behind cc, c++ and fort."),
     ("XDG_CACHE_HOME", "Where the MPI library is unpacked. The default is ~/.cache."),

@@ -10,6 +10,7 @@
  *   map      counts the rounds in a shared mapping of a file
  *   pipe     passes its state through a named pipe
  *   fork     has a child work in memory that the two share */
+#define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
 #include <spawn.h>
@@ -88,7 +89,7 @@ static void change_through_children(void) {
     absorb_file(own("spawned"));
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, 1, own("spawned"), O_WRONLY | O_TRUNC, 0);
-    CHECK(posix_spawn(&child, words[0], &actions, NULL, words, NULL) == 0 && wait(NULL) == child);
+    CHECK(posix_spawn(&child, words[0], &actions, NULL, words, environ) == 0 && wait(NULL) == child);
 }
 
 int main(int argc, char **argv) {

@@ -39,3 +39,12 @@ pub fn first_high() -> RawFd {
 pub fn move_high(descriptor: OwnedFd) -> OwnedFd {
     rustix::io::fcntl_dupfd_cloexec(&descriptor, first_high()).unwrap_or(descriptor)
 }
+
+/// All that this thread has open, in order.
+pub fn all() -> Vec<RawFd> {
+    let mut listed = crate::machine::numbers_in(c"/proc/thread-self/fd");
+    // One of them was the listing's own.
+    // SAFETY: the call only asks.
+    listed.retain(|&fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } >= 0);
+    listed
+}

@@ -7,6 +7,7 @@ pub mod handle;
 pub mod interception;
 pub mod lifeline;
 pub mod machine;
+pub mod maps;
 pub mod process;
 pub mod processors;
 pub mod tcp;

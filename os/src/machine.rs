@@ -1,7 +1,10 @@
-//! What the kernel says about memory, control groups included.
+//! Reading the kernel's tables, and what they say about memory, control groups included.
 
+use std::ffi::CStr;
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Dir, Mode, OFlags};
 
 /// The number after `name` in one of the kernel's tables.
 pub fn field(table: &str, name: &str) -> Option<u64> {
@@ -11,6 +14,13 @@ pub fn field(table: &str, name: &str) -> Option<u64> {
 /// One of the kernel's tables, or nothing if this kernel lacks it.
 pub fn read(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+/// The numbered entries of a directory in `/proc`. Unlike `read_dir`, it stays off the C heap.
+pub fn numbers_in(directory: &CStr) -> Vec<i32> {
+    let opened = rustix::fs::open(directory, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    let entries = opened.and_then(Dir::new).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect()
 }
 
 /// The names that each version of control groups gives to a limit, its use, and its kills.

@@ -28,6 +28,25 @@ pub fn signal(pid: i32, signal: i32) {
     }
 }
 
+/// A process's line in `proc_pid_stat(5)`.
+pub struct Stat(String);
+
+impl Stat {
+    pub const FLAGS: usize = 9;
+    pub const MINOR_FAULTS: usize = 10;
+
+    /// `process` is an id, or `self`.
+    pub fn of(process: impl std::fmt::Display) -> Stat {
+        Stat(crate::machine::read(format!("/proc/{process}/stat")))
+    }
+
+    /// By its number on that page, from 4. It is 0 if the process is gone.
+    pub fn field(&self, number: usize) -> u64 {
+        let after_name = self.0.rsplit(')').next().unwrap_or_default();
+        after_name.split_whitespace().nth(number - 3).and_then(|it| it.parse().ok()).unwrap_or(0)
+    }
+}
+
 pub fn children(pid: i32) -> Vec<i32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let lists =

@@ -11,12 +11,13 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
 use undying_protocol::Position;
 
+use crate::files::Input;
 use crate::state::Recorder;
 use crate::thread::{Inside, ThreadState};
 use crate::{clock, cpu, job, journal, seat, snapshot, state, thread, threads};
 
 /// The library exports its table under this name. The number changes with the table's layout.
-const EXPORTED_AS: &CStr = c"undying_recorder_2";
+const EXPORTED_AS: &CStr = c"undying_recorder_3";
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -33,14 +34,16 @@ pub struct EntryPoints {
     wake: extern "C" fn(position: u64),
     rearm_after_fork: extern "C" fn(),
     end_prologue: extern "C" fn() -> u64,
-    /// Returns like `prepare_snapshot`. The two sides may have different allocators, hence the callback.
+    /// Returns like `prepare_snapshot`.
     save_place: extern "C" fn(into: *mut c_void, store: StorePlace) -> *const c_char,
+    prologues_inputs: extern "C" fn(into: *mut c_void, add: Add<Input>),
     jump: extern "C" fn(position: u64, bytes: *const u8, length: usize),
-    prepare_image: extern "C" fn(into: *mut c_void, keep: KeepFile) -> *const c_char,
+    prepare_image: extern "C" fn(into: *mut c_void, keep: Add<KeptFile>) -> *const c_char,
     thaw: extern "C" fn(address: *const u8, length: usize),
 }
 
-type KeepFile = extern "C" fn(into: *mut c_void, fd: RawFd, length: u64);
+/// The two sides may have different allocators, so a list crosses one item at a time.
+type Add<T> = extern "C" fn(into: *mut c_void, item: T);
 type StorePlace = extern "C" fn(into: *mut c_void, position: u64, bytes: *const u8, length: usize);
 
 macro_rules! entry_point {
@@ -71,12 +74,16 @@ pub const ENTRY_POINTS: EntryPoints = EntryPoints {
     rearm_after_fork: entry_point!(() { snapshot::rearm() }),
     end_prologue: entry_point!(() -> u64 {
         let _inside = thread::enter();
-        state::with(|recorder| recorder.journal.end_prologue()).unwrap_or_default().0
+        state::with(Recorder::end_prologue).unwrap_or_default().0
     }),
     save_place: entry_point!((into: *mut c_void, store: StorePlace) -> *const c_char {
         let _inside = thread::enter();
         let saved = state::with(Recorder::save_place).unwrap_or(Err(state::NOT_JOURNALLED));
         refusal_of(saved.map(|(at, bytes)| store(into, at.0, bytes.as_ptr(), bytes.len())))
+    }),
+    prologues_inputs: entry_point!((into: *mut c_void, add: Add<Input>) {
+        let _inside = thread::enter();
+        state::with(|recorder| recorder.files.prologues_inputs().for_each(|it| add(into, it)));
     }),
     jump: entry_point!((position: u64, bytes: *const u8, length: usize) {
         let _inside = thread::enter();
@@ -84,10 +91,10 @@ pub const ENTRY_POINTS: EntryPoints = EntryPoints {
         let bytes = unsafe { std::slice::from_raw_parts(bytes, length) };
         state::with(|recorder| recorder.jump(Position(position), bytes));
     }),
-    prepare_image: entry_point!((into: *mut c_void, keep: KeepFile) -> *const c_char {
+    prepare_image: entry_point!((into: *mut c_void, keep: Add<KeptFile>) -> *const c_char {
         let _inside = thread::enter();
         let kept = state::with(Recorder::prepare_image).unwrap_or(Err(state::NOT_JOURNALLED));
-        refusal_of(kept.map(|kept| kept.into_iter().for_each(|(fd, length)| keep(into, fd, length))))
+        refusal_of(kept.map(|kept| kept.into_iter().for_each(|(fd, length)| keep(into, KeptFile(fd, length)))))
     }),
     thaw: entry_point!((address: *const u8, length: usize) {
         let _inside = thread::enter();
@@ -96,6 +103,19 @@ pub const ENTRY_POINTS: EntryPoints = EntryPoints {
         state::with(|recorder| recorder.thaw(address));
     }),
 };
+
+#[repr(C)]
+struct KeptFile(RawFd, u64);
+
+/// Returns what `call` does, and the items that it has added.
+fn collect<T, R>(call: impl FnOnce(*mut c_void, Add<T>) -> R) -> (R, Vec<T>) {
+    extern "C" fn add<T>(into: *mut c_void, item: T) {
+        // SAFETY: `into` is the list below.
+        unsafe { &mut *into.cast::<Vec<T>>() }.push(item);
+    }
+    let mut items = Vec::new();
+    (call((&raw mut items).cast(), add), items)
+}
 
 fn refusal_of(outcome: Result<(), &'static CStr>) -> *const c_char {
     outcome.err().map_or(std::ptr::null(), CStr::as_ptr)
@@ -206,13 +226,9 @@ pub fn wake(saved: &Saved) {
 /// Saves what an image needs beyond [`prepare_snapshot`]. Returns the descriptors whose files it
 /// must hold, each with its length.
 pub fn prepare_image() -> Result<Vec<(RawFd, u64)>, &'static str> {
-    extern "C" fn keep(into: *mut c_void, fd: RawFd, length: u64) {
-        // SAFETY: `into` is the list below.
-        unsafe { &mut *into.cast::<Vec<(RawFd, u64)>>() }.push((fd, length));
-    }
-    let mut kept = Vec::new();
-    unless_refused((recorder().prepare_image)((&raw mut kept).cast(), keep))?;
-    Ok(kept)
+    let (refusal, kept) = collect(|into, add| (recorder().prepare_image)(into, add));
+    unless_refused(refusal)?;
+    Ok(kept.into_iter().map(|KeptFile(fd, length)| (fd, length)).collect())
 }
 
 /// Ties a process that has loaded an image to the job at `address`, and opens its files again.
@@ -253,6 +269,15 @@ pub fn save_place() -> Result<Place, &'static str> {
     let mut place = Place::default();
     unless_refused((recorder().save_place)((&raw mut place).cast(), store))?;
     Ok(place)
+}
+
+pub fn prologues_inputs() -> Vec<Input> {
+    collect(|into, add| (recorder().prologues_inputs)(into, add)).1
+}
+
+/// Whether this copy of the crate is linked into the program, and so is not the one in use.
+pub fn is_in_rust_program() -> bool {
+    (recorder().thread_state_offset)() != cpu::thread_state_offset()
 }
 
 /// Replays the journal from `place` on.

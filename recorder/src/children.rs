@@ -10,14 +10,16 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use rustix::process::{Pid, WaitOptions};
 use serde::{Deserialize, Serialize};
+use undying_os::process::Stat;
 use undying_protocol::control::Marks;
-use undying_undo::ChildChange;
+use undying_undo::Note;
 
 use crate::cpu::Call;
+use crate::files::notes;
 use crate::identity::{self, NOBODY};
 use crate::journal::{self, Ask, Event};
 use crate::memory::Span;
-use crate::request::{Spawn, Wait};
+use crate::request::{Birth, Spawn, Wait};
 use crate::state::Recorder;
 use crate::{across, files, job, seat, signals, thread};
 
@@ -47,15 +49,10 @@ pub fn note_spawn(is_journalled: bool) {
     }
 }
 
-/// Others may have built on what a child that `has_ended` wrote.
 fn before_repeat(has_ended: bool) {
-    // The notes are about children of the running rank, and a prologue's are long past.
-    let is_checked =
-        seat::is_claimed() && !job::is_solo() && !job::tether().board().jumping.load(SeqCst);
-    if is_checked
-        && (files::has_child_made(ChildChange::Cumulative)
-            || has_ended && files::has_child_made(ChildChange::Overwrite))
-    {
+    // The end of a prologue has judged its children, and the notes are about later ones by now.
+    let is_checked = !job::is_solo() && !job::tether().board().jumping.load(SeqCst);
+    if is_checked && notes::forbid_second_run(!seat::is_claimed(), has_ended) {
         job::diverge(
             SPAWN.describe(),
             "a child that changed files",
@@ -68,22 +65,68 @@ fn before_repeat(has_ended: bool) {
     ));
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum InReplay {
+    Skippable,
+    Needed,
+    /// Its program could not be run, so starting it again does nothing.
+    Harmless,
+}
+
+#[derive(Clone, Copy)]
+struct Child {
+    /// As the program knows it.
+    id: i32,
+    in_replay: InReplay,
+    generation: u64,
+}
+
 #[derive(Default)]
 pub struct Children {
-    /// Those not reaped yet, by the ids that the program knows, and whether replay could leave each out.
-    unreaped: Vec<(i32, bool)>,
+    unreaped: Vec<Child>,
     /// The spawn in progress, and the id that the child had before if it is being started again.
     starting: Option<(Spawn, Option<i32>)>,
+    /// The generation in which that began.
+    generation: u64,
+    /// A replay from `main` may start one again before `MPI_Init`.
+    may_repeat_early: bool,
 }
 
 impl Children {
+    fn find(&self, id: i32) -> Option<Child> {
+        self.unreaped.iter().copied().find(|child| child.id == id)
+    }
+
+    pub fn pass_init(&mut self, is_first_time: bool) {
+        self.may_repeat_early = MAY_REPEAT_ENDED.load(Relaxed) || !self.unreaped.is_empty();
+        if is_first_time && !self.unreaped.is_empty() {
+            notes::note(Note::ChildAtInit);
+        }
+    }
+
+    /// Call at the end of a prologue, which every restore replays.
+    pub fn judge_prologue(&mut self) {
+        if journal::is_replaying() || seat::is_regenerating() || job::is_solo() {
+            return;
+        }
+        let has_changed_files = || {
+            notes::forbid_second_run(false, true)
+                || self.may_repeat_early && notes::forbid_second_run(true, true)
+        };
+        if MAY_REPEAT_ENDED.load(Relaxed) && has_changed_files() {
+            job::forbid_replay("its prologue, whose child changed files and cannot be left out");
+        } else if self.any_alive() {
+            job::forbid_replay("its prologue, whose child is still running");
+        }
+    }
+
     pub fn any_alive(&mut self) -> bool {
         let exists = |real| {
             real == NOBODY
                 || Pid::from_raw(real)
                     .is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
         };
-        self.unreaped.retain(|child| exists(identity::to_real(child.0)));
+        self.unreaped.retain(|child| exists(identity::to_real(child.id)));
         !self.unreaped.is_empty()
     }
 }
@@ -116,6 +159,7 @@ impl Recorder {
     /// The logged result, if the child is not to be started.
     pub fn before_spawn(&mut self, how: Spawn) -> Option<i64> {
         self.make_way();
+        self.children.generation = job::tether().host.generation();
         let was_attempted = self.journal.replay_attempt::<()>(SPAWN).is_some();
         let Some((Spawned { result, failed_to_run }, _)) = self.journal.replay(SPAWN) else {
             if was_attempted {
@@ -124,7 +168,7 @@ impl Recorder {
             }
             let is_first = self.children.unreaped.is_empty() && !MAY_REPEAT_ENDED.load(Relaxed);
             if is_first && !was_attempted && seat::is_claimed() {
-                files::forget_child_changes();
+                notes::forget_changes();
             }
             self.journal.attempt(SPAWN, &());
             if across::may_move() {
@@ -140,7 +184,7 @@ impl Recorder {
         let child = result as i32;
         if self.has_done_its_work(child) {
             identity::bind_child(child, NOBODY);
-            self.adopt_child(child, true, false);
+            self.adopt_child(child, InReplay::Skippable, false);
             return Some(result);
         }
         if !failed_to_run {
@@ -170,7 +214,8 @@ impl Recorder {
 
     pub fn after_spawn(&mut self, result: i64) -> i64 {
         let Some((how, earlier)) = self.children.starting.take() else { return result };
-        let failed_to_run = result > 0 && !how.is_fork && is_exiting_without_exec(result as i32);
+        let is_fork = how.birth == Birth::Fork;
+        let failed_to_run = result > 0 && !is_fork && is_exiting_without_exec(result as i32);
         let known = if result > 0 { identity::name_child(result as i32).into() } else { result };
         match earlier {
             None => self.journal.record(SPAWN, &Spawned { result: known, failed_to_run }, None),
@@ -183,19 +228,27 @@ impl Recorder {
             return result;
         }
         let child = earlier.unwrap_or(known as i32);
-        if how.is_fork && SHARES_MEMORY.load(Relaxed) {
+        if is_fork && SHARES_MEMORY.load(Relaxed) {
             // The two may hand each other work through semaphores, in an order that no journal has.
             job::forbid_replay("a fork that shares its memory");
         }
         let is_tied = SHARES_MEMORY.load(Relaxed) || signals::is_handled(libc::SIGCHLD);
         identity::bind_child(child, result as i32);
-        self.adopt_child(child, how.skippable && !failed_to_run && !is_tied, earlier.is_some());
+        let in_replay = match how.skippable && !is_tied {
+            _ if failed_to_run => InReplay::Harmless,
+            true => InReplay::Skippable,
+            false => InReplay::Needed,
+        };
+        self.adopt_child(child, in_replay, earlier.is_some());
         child.into()
     }
 
-    fn adopt_child(&mut self, child: i32, skippable: bool, is_restarted: bool) {
-        let is_logged = self.files.give_pipes_to(child, is_restarted);
-        self.children.unreaped.push((child, skippable && is_logged));
+    fn adopt_child(&mut self, id: i32, mut in_replay: InReplay, is_restarted: bool) {
+        let is_logged = self.files.give_pipes_to(id, is_restarted);
+        if !is_logged && in_replay == InReplay::Skippable {
+            in_replay = InReplay::Needed;
+        }
+        self.children.unreaped.push(Child { id, in_replay, generation: self.children.generation });
     }
 
     pub fn wait(&mut self, call: &Call, wait: Wait) -> i64 {
@@ -213,6 +266,9 @@ impl Recorder {
             }
             None => {
                 let (result, ended) = wait_for_child(call, wait);
+                if let Some(child) = ended.and_then(|id| self.children.find(id)) {
+                    notes::keep_for_lines_since(child.generation);
+                }
                 if ended.is_some() && across::may_move() {
                     // A replay on another host would leave the child out.
                     files::flush_childrens_changes();
@@ -226,8 +282,10 @@ impl Recorder {
             }
         };
         if let Some(Reaped { child, skippable, .. }) = reaped {
-            MAY_REPEAT_ENDED.fetch_or(!skippable, Relaxed);
-            self.children.unreaped.retain(|unreaped| unreaped.0 != child);
+            let is_harmless =
+                self.children.find(child).is_some_and(|it| it.in_replay == InReplay::Harmless);
+            MAY_REPEAT_ENDED.fetch_or(!skippable && !is_harmless, Relaxed);
+            self.children.unreaped.retain(|unreaped| unreaped.id != child);
             self.files.release_pipes_of(child);
             if identity::to_real(child) != child {
                 identity::bind_child(child, NOBODY);
@@ -240,12 +298,13 @@ impl Recorder {
         let unread = self.files.unread_from(child);
         Reaped {
             child,
-            skippable: unread.is_some() && self.children.unreaped.contains(&(child, true)),
+            skippable: unread.is_some()
+                && self.children.find(child).is_some_and(|it| it.in_replay == InReplay::Skippable),
             survivors: self
                 .children
                 .unreaped
                 .iter()
-                .map(|other| other.0)
+                .map(|other| other.id)
                 .skip_while(|&other| other != child)
                 .skip(1)
                 .collect(),
@@ -271,7 +330,7 @@ impl Recorder {
     pub fn signal(&mut self, call: &Call, pid: i32, signal: i32) -> i64 {
         let ask = Ask::new(Event::Signal, &[]).with(signal as u32);
         if let Some((result, _)) = self.journal.replay(ask) {
-            if self.children.unreaped.iter().any(|child| child.0 == pid) {
+            if self.children.find(pid).is_some() {
                 call.execute();
             }
             return result;
@@ -335,11 +394,6 @@ fn outlive_no_stub(reaped: i32) {
 }
 
 fn is_exiting_without_exec(pid: i32) -> bool {
-    const EXITING_AND_NEVER_EXECED: u32 = 0x4 | 0x40;
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let stat = String::from_utf8_lossy(&stat);
-    let flags = stat
-        .rsplit_once(')')
-        .and_then(|(_, fields)| fields.split_whitespace().nth(6)?.parse::<u32>().ok());
-    flags.is_some_and(|flags| flags & EXITING_AND_NEVER_EXECED == EXITING_AND_NEVER_EXECED)
+    const EXITING_AND_NEVER_EXECED: u64 = 0x4 | 0x40;
+    Stat::of(pid).field(Stat::FLAGS) & EXITING_AND_NEVER_EXECED == EXITING_AND_NEVER_EXECED
 }

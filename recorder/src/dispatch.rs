@@ -3,18 +3,17 @@
 //! With syscall user dispatch on, the kernel turns each call that a thread makes from outside our code
 //! into a SIGSYS. That also catches libc's calls to itself, which no symbol interposer sees.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
 use undying_os::process::real_pid;
 
 use crate::cpu::{self, Call, Frame};
-
-use crate::request::{Request, Spawn};
+use crate::request::{Birth, Request, Spawn};
 use crate::seat::{self, Mode};
 use crate::signals::{self, WaitMask};
 use crate::state::{self, Recorder};
-use crate::thread::{self, ThreadState};
-use crate::{across, children, clock, files, identity, job, sanitizer, snapshot};
+use crate::{across, children, clock, files, identity, sanitizer, snapshot, thread, vfork};
 
 /// `PR_SET_SYSCALL_USER_DISPATCH`.
 pub const SET_DISPATCH: c_int = 59;
@@ -28,7 +27,7 @@ enum Step {
     Pass,
     StartThread,
     /// A `vfork`, which comes back to the handler.
-    StartChild,
+    StartChild(Birth),
 }
 
 impl From<Option<i64>> for Step {
@@ -38,14 +37,12 @@ impl From<Option<i64>> for Step {
 }
 
 pub fn start() {
+    files::read_users_word();
     signals::take_sigsys(on_sigsys);
     if arm() {
         return;
     }
-    const REASON: &str =
-        "this kernel lacks syscall user dispatch, so changes to files cannot be seen";
-    job::tether().notice(format!("{REASON}: a rank that recovers will make its changes again"));
-    files::spoil(REASON);
+    files::go_without_dispatch();
     extern "C" fn in_child() {
         if cpu::thread_state().is_outside() {
             seat::stop_recording(Mode::Inert);
@@ -57,7 +54,11 @@ pub fn start() {
 
 /// Turns dispatch on for this thread. A fork does not inherit it.
 pub fn arm() -> bool {
-    let (exempt, selector) = (cpu::exempt_range(), cpu::thread_state().selector_address());
+    arm_with(cpu::thread_state().selector())
+}
+
+pub fn arm_with(selector: &'static Cell<u8>) -> bool {
+    let (exempt, selector) = (cpu::exempt_range(), selector.as_ptr() as usize);
     // SAFETY: the selector lives as long as the thread, and the handler is installed.
     unsafe {
         Call::new(libc::SYS_prctl, [SET_DISPATCH as usize, 1, exempt.start, exempt.len(), selector])
@@ -71,23 +72,35 @@ fn disarm() {
     unsafe { Call::new(libc::SYS_prctl, [SET_DISPATCH as usize]) }.execute();
 }
 
-extern "C" fn on_sigsys(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: the kernel passes both, and nothing else uses them until the handler returns.
-    let (code, mut frame) = unsafe { ((*info).si_code, Frame(&mut *context.cast())) };
-    if code != TRAPPED {
-        return signals::deliver_to_program(info, context);
-    }
+/// `None` if the signal is no trap, but came from `kill` or seccomp.
+///
+/// # Safety
+/// Both are what the kernel passed to a handler, and nothing else uses them while the frame is.
+pub unsafe fn trapped<'a>(info: *mut libc::siginfo_t, context: *mut c_void) -> Option<Frame<'a>> {
+    // SAFETY: the caller vouches for both.
+    unsafe { ((*info).si_code == TRAPPED).then(|| Frame(&mut *context.cast())) }
+}
+
+pub fn keeping_errno(work: impl FnOnce()) {
     // SAFETY: this is the thread's own `errno`.
     let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
-    match frame.spawned() {
+    work();
+    // SAFETY: as above.
+    unsafe { *errno = saved };
+}
+
+extern "C" fn on_sigsys(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes both, and nothing else uses them until the handler returns.
+    let Some(mut frame) = (unsafe { trapped(info, context) }) else {
+        return signals::deliver_to_program(info, context);
+    };
+    keeping_errno(|| match frame.spawned() {
         Some(child) => {
             let _inside = thread::enter();
             frame.finish(state::with(|recorder| recorder.after_spawn(child)).unwrap_or(child));
         }
         None => handle(&mut frame),
-    }
-    // SAFETY: as above.
-    unsafe { *errno = saved };
+    });
 }
 
 fn handle(frame: &mut Frame) {
@@ -119,8 +132,11 @@ fn handle(frame: &mut Frame) {
             Step::Pass
         }
         Request::Spawn(how) => spawn(&call, how),
-        _ if let Some(result) = files::spare_results(&call, request) => Step::Return(result),
-        _ if is_recording => route(&mut call, request),
+        _ if let Some(result) = files::spare_from_rerun(&call, request) => Step::Return(result),
+        _ if is_recording => {
+            files::watch_candidate(request);
+            route(&mut call, request)
+        }
         Request::Wait(wait) => {
             drop(inside);
             return frame.finish(children::wait_unjournalled(&call, wait));
@@ -143,11 +159,7 @@ fn handle(frame: &mut Frame) {
         (Step::Pass, _) if call != trapped => frame.finish(call.execute()),
         (Step::Pass, _) => frame.pass(),
         (Step::StartThread, _) => frame.pass_and_arm_thread(),
-        (Step::StartChild, _) => {
-            // The child shares this thread's state until it execs, and must leave the journal alone.
-            cpu::thread_state().select(ThreadState::INSIDE);
-            frame.pass_spawn();
-        }
+        (Step::StartChild(birth), _) => vfork::start_child(frame, birth),
     }
 }
 
@@ -159,8 +171,15 @@ fn is_to_self(call: &Call) -> bool {
 
 /// Leaves a program that cannot live with dispatch to itself.
 fn stand_down() -> Step {
-    if seat::mode() == Mode::Recording && seat::is_claimed() {
-        files::lose_sight("a runtime that takes over system calls");
+    match seat::mode() {
+        Mode::Recording if seat::is_claimed() => {
+            files::lose_sight("a runtime that takes over system calls");
+        }
+        Mode::Recording | Mode::Bystander => {
+            let program = std::fs::read_link("/proc/self/exe").unwrap_or_default();
+            files::note_unseen_process(program.display(), "takes over its system calls");
+        }
+        Mode::Unstarted | Mode::Inert => {}
     }
     state::with(Recorder::make_way);
     seat::stop_recording(Mode::Inert);
@@ -205,7 +224,7 @@ fn journal(recorder: &mut Recorder, call: &mut Call, request: Request) -> Option
         Request::Open(open) => recorder.open(call, open),
         Request::Read(transfer) => recorder.read(call, transfer)?,
         Request::Write(transfer) => recorder.write(call, transfer)?,
-        Request::Copy(copy) => recorder.copy(copy)?,
+        Request::Copy(copy) => recorder.copy(call, copy)?,
         Request::Change(change) => recorder.change(call, change)?,
         Request::Resize { fd, from } => recorder.resize(call, fd, from)?,
         Request::ChangeDirectory(target) => recorder.change_directory(call, target),
@@ -225,7 +244,7 @@ fn journal(recorder: &mut Recorder, call: &mut Call, request: Request) -> Option
             recorder.files.forget(first, last);
             return None;
         }
-        Request::Exec => {
+        Request::Exec(_) => {
             seat::note_exec();
             recorder.make_way();
             return None;
@@ -243,8 +262,8 @@ fn spawn(call: &Call, how: Spawn) -> Step {
     if seat::mode() == Mode::Recording {
         children::note_spawn(is_journalled);
     }
-    if !how.is_fork {
-        return if is_journalled { Step::StartChild } else { Step::Pass };
+    if how.birth != Birth::Fork {
+        return Step::StartChild(how.birth);
     }
     let child = undying_os::arena::while_still(|| call.execute());
     if child != 0 {

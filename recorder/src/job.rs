@@ -38,6 +38,11 @@ pub fn stop_if_solo(next: impl FnOnce() -> String) {
 
 /// Makes the rank's next failure restart the whole job.
 pub fn forbid_replay(reason: impl Display) {
+    forbid_replay_or(reason, "the whole job restarts");
+}
+
+/// The same, where a failure has another `consequence`.
+pub fn forbid_replay_or(reason: impl Display, consequence: &str) {
     stop_if_solo(|| format!("{reason}, which cannot be replayed"));
     if journal::is_replaying() || seat::is_regenerating() {
         diverge(
@@ -51,10 +56,16 @@ pub fn forbid_replay(reason: impl Display) {
         mark_unreplayable();
         if is_news {
             tether().notice(format!(
-                "a rank cannot be replayed past {reason}; if it fails, the whole job restarts"
+                "a rank cannot be replayed past {reason}; if it fails, {consequence}"
             ));
         }
     }
+}
+
+/// Holds for the rank whether or not this process turns out to be it.
+pub fn rule_out_replay() {
+    IS_UNREPLAYABLE.store(true, Relaxed);
+    mark_unreplayable();
 }
 
 /// The launcher must know before anything can see the effect, or it would replay a lost host's rank.

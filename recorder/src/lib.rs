@@ -13,6 +13,7 @@ mod children;
 mod clock;
 mod cpu;
 mod dispatch;
+mod executable;
 mod files;
 mod identity;
 mod image;
@@ -32,11 +33,13 @@ mod termination;
 mod thread;
 mod threads;
 mod vdso;
+mod vfork;
 
-pub use api::{Place, end_prologue, jump, save_place};
+pub use api::{Place, end_prologue, is_in_rust_program, jump, prologues_inputs, save_place};
 pub use api::{Saved, claim, enter, has_own_threads, is_replaying, prepare_snapshot};
 pub use api::{prepare_image, thaw};
 pub use api::{rearm_after_fork, start, wake, want_snapshot_after, wtime};
+pub use files::Input;
 pub use seat::{is_wanted_as_stub, is_wanted_for_image};
 pub use thread::Inside;
 
@@ -44,7 +47,6 @@ pub use thread::Inside;
 pub mod interposing {
     pub use crate::api::{ENTRY_POINTS, EntryPoints};
     pub use crate::clock::read as read_clock;
-    pub use crate::files::before_spawned_open;
     pub use crate::seat::start_if_outside as start;
     pub use crate::threads::note_thread;
 }
@@ -52,4 +54,8 @@ pub mod interposing {
 /// No code here leaves shared state half changed, so a poisoned lock is as good as any.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+fn contains(text: &[u8], part: &[u8]) -> bool {
+    text.windows(part.len()).any(|window| window == part)
 }

@@ -17,7 +17,7 @@ impl Library<'_> {
 
     pub fn has_in_name(&self, part: &[u8]) -> bool {
         let file = self.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        file.windows(part.len()).any(|window| window == part)
+        crate::contains(file, part)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The program's memory, as a system call's arguments describe it.
 
+use std::ffi::{CStr, c_char};
 use std::slice;
 
 /// Bytes that the program has lent to the call in progress. A null pointer gives an empty span.
@@ -83,6 +84,28 @@ impl Span {
 
     pub fn set_int(self, index: usize, value: i32) {
         self.skip(index * 4).fill(&value.to_ne_bytes());
+    }
+}
+
+/// A list of C strings that a null pointer ends, as `execve` takes.
+#[derive(Clone, Copy)]
+pub struct Strings(*const *const c_char);
+
+impl Strings {
+    /// # Safety
+    /// Unless `address` is 0, the list and its strings must be readable while they are used.
+    pub unsafe fn new(address: usize) -> Strings {
+        Strings(address as _)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        (0..).map_while(|index| {
+            // SAFETY: see `new`. No entry is read past the one that ends the list.
+            unsafe {
+                let string = if self.0.is_null() { std::ptr::null() } else { *self.0.add(index) };
+                (!string.is_null()).then(|| CStr::from_ptr(string).to_bytes())
+            }
+        })
     }
 }
 

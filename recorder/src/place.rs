@@ -31,6 +31,13 @@ impl Recorder {
         if self.files.holds_lock() { Err(c"it holds a file lock") } else { Ok(()) }
     }
 
+    /// Returns where the prologue's part of the journal ends.
+    pub fn end_prologue(&mut self) -> Position {
+        self.children.judge_prologue();
+        self.files.end_prologue();
+        self.journal.end_prologue()
+    }
+
     pub fn save_place(&mut self) -> Result<(Position, Vec<u8>), &'static CStr> {
         if journal::is_replaying() {
             return Err(c"it is still being replayed");

@@ -57,6 +57,7 @@ impl Recorder {
         } else {
             ask
         };
+        file.iter().filter(|_| event == Event::Seek).for_each(|(_, file)| file.note_seek());
         let moved =
             file.as_ref().map(|file| file.0).filter(|_| matches!(event, Event::Seek | Event::List));
 

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::os::fd::RawFd;
 
 use crate::journal::Event;
-use crate::memory::{Buffers, Span};
+use crate::memory::{Buffers, Span, Strings};
 
 #[derive(Clone, Copy)]
 pub enum Request {
@@ -19,7 +19,7 @@ pub enum Request {
     SignalMask,
     SignalAction,
     /// Makes something that a fork would lose, as this says.
-    Unforkable(&'static std::ffi::CStr),
+    Unforkable(&'static CStr),
 
     ProcessId,
     ThreadId,
@@ -63,7 +63,7 @@ pub enum Request {
 
     Thread,
     Spawn(Spawn),
-    Exec,
+    Exec(Exec),
     Wait(Wait),
     Signal {
         pid: i32,
@@ -175,9 +175,25 @@ pub enum Lock {
 }
 
 #[derive(Clone, Copy)]
-pub struct Spawn {
+pub struct Exec {
+    pub program: Target,
+    pub arguments: Strings,
+    pub environment: Strings,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Birth {
     /// The child goes on with a copy of the parent's memory and stack.
-    pub is_fork: bool,
+    Fork,
+    /// It borrows the parent's memory, while the parent waits.
+    OnParentsStack,
+    OnOwnStack,
+    Other,
+}
+
+#[derive(Clone, Copy)]
+pub struct Spawn {
+    pub birth: Birth,
     /// The parent gets nothing from the call but a pid.
     pub skippable: bool,
 }

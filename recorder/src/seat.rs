@@ -31,6 +31,8 @@ pub enum Mode {
 }
 
 static MODE: AtomicU8 = AtomicU8::new(Mode::Unstarted as u8);
+/// This process, or the one that it is a fork of, began while the seat was open.
+static WAS_CANDIDATE: AtomicBool = AtomicBool::new(false);
 static HOLDS_JOURNAL: AtomicBool = AtomicBool::new(false);
 /// Set at `MPI_Init`, to the flag that says whether the rank's messages are still being regenerated.
 static CLAIMED: OnceLock<&'static AtomicBool> = OnceLock::new();
@@ -65,8 +67,22 @@ pub fn is_settled() -> bool {
     is_claimed() || job::tether().board().claimed.load(SeqCst)
 }
 
+pub fn is_open() -> bool {
+    job::tether().board().seat() == Seat::Open
+}
+
 pub fn is_anothers() -> bool {
-    !is_claimed() && job::tether().board().seat() != Seat::Open
+    !is_claimed() && !is_open()
+}
+
+/// Whether this process is neither known to be the rank, nor was started by it after `MPI_Init`.
+pub fn may_be_wrapper() -> bool {
+    !is_claimed() && WAS_CANDIDATE.load(Relaxed) && !(holds_journal() && is_settled())
+}
+
+/// Whether a recovery may still have to reckon with what this process does.
+pub fn has_job_to_protect() -> bool {
+    !job::is_solo() && job::tether().board().seat() != Seat::Finished
 }
 
 /// Names this process's command. A program that has executed itself again is another command.
@@ -139,6 +155,7 @@ fn start_as(is_rank: bool) {
         MODE.store(Mode::Bystander as u8, SeqCst);
         return dispatch::start();
     }
+    WAS_CANDIDATE.store(true, Relaxed);
     let mut journal = Journal::private();
     match board.journal_key.load(SeqCst) {
         _ if job::is_solo() && board.started().pid != real_pid() => return,
@@ -202,6 +219,7 @@ pub fn claim(regenerating: &'static AtomicBool) {
         }
         HOLDS_JOURNAL.store(recorder.journal.is_shared(), Relaxed);
         recorder.files.publish_pipe_progress();
+        recorder.children.pass_init(is_first_claim);
     });
     if is_first_claim {
         across::begin_life();

@@ -29,6 +29,21 @@ static PROGRAMS_ACTION: Mutex<Action> =
     Mutex::new(Action { handler: libc::SIG_DFL, flags: 0, restorer: 0, mask: 0 });
 
 impl Action {
+    /// With no mask of its own the handler is transparent: other signals interrupt the calls that it makes.
+    pub fn for_traps(handler: Handler, more_flags: c_int) -> Action {
+        let flags = (libc::SA_SIGINFO | libc::SA_NODEFER | more_flags) as u64 | SA_RESTORER;
+        Action { handler: handler as usize, flags, restorer: cpu::signal_return(), mask: 0 }
+    }
+
+    /// Gives this to a `sigaction` as the old action, and returns the call's result.
+    pub fn answer(self, call: &Call) -> i64 {
+        let fields = [self.handler as u64, self.flags, self.restorer as u64, self.mask];
+        for (field, value) in fields.into_iter().enumerate() {
+            argument::<Action>(call, 2).set_long(field, value as i64);
+        }
+        0
+    }
+
     fn has(&self, flag: c_int) -> bool {
         self.flags & flag as u64 != 0
     }
@@ -45,9 +60,7 @@ pub fn exchange_action(signal: c_int, new: Option<&Action>) -> Action {
 
 /// Makes `handler` receive the calling thread's trapped calls, whatever the process set up before.
 pub fn take_sigsys(handler: Handler) {
-    // With no mask of its own the handler is transparent: other signals interrupt the calls that it makes.
-    let flags = (libc::SA_SIGINFO | libc::SA_NODEFER) as u64 | SA_RESTORER;
-    let ours = Action { handler: handler as usize, flags, restorer: cpu::signal_return(), mask: 0 };
+    let ours = Action::for_traps(handler, 0);
     let before = exchange_action(libc::SIGSYS, Some(&ours));
     if before.handler != ours.handler {
         *lock(&PROGRAMS_ACTION) = before;
@@ -122,21 +135,14 @@ pub fn announces_small_stacks(call: &Call) -> bool {
 /// `sigaction`.
 pub fn set_action(call: &Call) -> i64 {
     let (signal, mut given) = (call.arguments[0] as c_int, given_action(call));
-    let answer = |Action { handler, flags, restorer, mask }| {
-        for (field, value) in [handler as u64, flags, restorer as u64, mask].into_iter().enumerate()
-        {
-            argument::<Action>(call, 2).set_long(field, value as i64);
-        }
-        0
-    };
     if signal == libc::SIGSYS {
         let mut remembered = lock(&PROGRAMS_ACTION);
         let new = given.unwrap_or(*remembered);
-        return answer(std::mem::replace(&mut remembered, new));
+        return std::mem::replace(&mut *remembered, new).answer(call);
     }
     given.iter_mut().for_each(|action| action.mask &= !SIGSYS_BIT);
     if termination::is_shielded(signal) {
-        return answer(termination::exchange(given));
+        return termination::exchange(given).answer(call);
     }
     let mut call = *call;
     if let Some(action) = &mut given {

@@ -4,8 +4,9 @@ use std::cell::Cell;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use crate::cpu;
+use crate::vfork::Borrower;
 
-/// The layout and the initial values are in `cpu`.
+/// It is defined in `cpu`, and starts as zeros but for its selector.
 #[repr(C)]
 pub struct ThreadState {
     /// The kernel reads this at each system call, and traps the call if it is `OUTSIDE`.
@@ -14,6 +15,10 @@ pub struct ThreadState {
     pub is_journalled: Cell<bool>,
     /// Set by every entry into the runtime, and cleared by whoever wants to know.
     pub has_called_mpi: Cell<bool>,
+    /// Where the `vfork` in progress was made, and what it gave the parent.
+    pub spawn_site: Cell<usize>,
+    pub spawn_result: Cell<i64>,
+    pub child: Borrower,
 }
 
 impl ThreadState {
@@ -25,8 +30,8 @@ impl ThreadState {
         self.selector.get() == Self::OUTSIDE
     }
 
-    pub fn selector_address(&self) -> usize {
-        self.selector.as_ptr() as usize
+    pub fn selector(&self) -> &Cell<u8> {
+        &self.selector
     }
 
     /// Returns what was selected before.

@@ -1,21 +1,13 @@
 //! The program's other threads.
 
-use std::ffi::CStr;
 use std::sync::Mutex;
 
-use rustix::fs::{Dir, Mode, OFlags};
+use undying_os::machine::numbers_in;
 
 use crate::{libraries, lock, seat, thread};
 
 /// OpenBLAS stops these threads before a fork, and starts new ones when it next needs them.
 static BLAS_THREADS: Mutex<Vec<i32>> = Mutex::new(Vec::new());
-
-/// The numbered entries of a directory in `/proc`.
-pub fn numbers_in(directory: &CStr) -> Vec<i32> {
-    let opened = rustix::fs::open(directory, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-    let entries = opened.and_then(Dir::new).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect()
-}
 
 /// Whether a fork would lose a thread that the program needs.
 pub fn has_own_threads() -> bool {

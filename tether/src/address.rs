@@ -11,6 +11,9 @@ use undying_protocol::Rank;
 /// Holds an [`Address`]. Its value is the same for every incarnation of a rank.
 pub const VARIABLE: &str = "UNDYING_JOB";
 
+/// The file name of the library that is preloaded into a rank and its children.
+pub const LIBRARY: &str = "libmpi.so.12";
+
 /// What a daemon is called, in `ps` and as its first argument.
 pub const DAEMON_NAME: &str = "undying-daemon";
 

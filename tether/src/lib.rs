@@ -20,7 +20,7 @@ use undying_os::{descriptor, lifeline};
 use undying_protocol::control::{Marks, OnDivergence, Report, Settings};
 use undying_protocol::{Divergence, Rank};
 
-pub use address::{Address, DAEMON_NAME, VARIABLE};
+pub use address::{Address, DAEMON_NAME, LIBRARY, VARIABLE};
 pub use command::rank_command;
 pub use reports::{Reports, report};
 pub use start::start_incarnation;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::rollback::{about, move_tree, place_in};
-use crate::{Error, Facts, refresh};
+use crate::{Error, Facts, FileId, refresh};
 
 /// What a rollback left at a path that the job had touched.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,20 +17,28 @@ pub struct Restored {
     pub(crate) path: OsString,
     /// A file's length and time, or `None` for nothing at all.
     pub(crate) file: Option<(u64, Duration)>,
+    /// The top directory of the disk that the job removed the file from.
+    pub(crate) removed_from: Option<FileId>,
 }
 
 /// Moves what the job has made on this host's own disks into `displaced`, and says whether there
-/// was any. An older file that it has changed there cannot be put back. `began` is the job's start.
+/// was any. An older file that it has changed or removed there cannot be put back. `began` is the job's start.
 pub fn roll_back_here(
     restored: &[Restored],
     began: Duration,
     displaced: &Path,
 ) -> Result<bool, Error> {
     let mut has_moved = false;
-    for Restored { path, file } in restored {
+    for Restored { path, file, removed_from } in restored {
         let path = PathBuf::from(path);
         path.parent().into_iter().for_each(refresh);
-        let Some(found) = Facts::at(&path).ok().flatten() else { continue };
+        let Some(found) = Facts::at(&path).ok().flatten() else {
+            let mut folders = path.ancestors().filter_map(|folder| Facts::at(folder).ok()?);
+            if folders.any(|folder| Some(folder.id) == *removed_from) {
+                return Err(Error::Local(path));
+            }
+            continue;
+        };
         // The same name may stand for another file on each host.
         let is_touched = |facts: &Facts| facts.changed >= began;
         match file {

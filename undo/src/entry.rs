@@ -12,7 +12,7 @@ use bincode::Options;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{ChildChange, FileId};
+use crate::{FileId, Note};
 
 pub(crate) const VERSION: &str = "1\n";
 
@@ -119,8 +119,16 @@ impl Layout {
         self.root.join("children")
     }
 
-    pub fn child_change(&self, rank: u32, change: ChildChange) -> PathBuf {
-        self.root.join(format!("files/{rank}.{change:?}"))
+    pub fn note(&self, rank: u32, note: Note) -> PathBuf {
+        self.root.join(format!("files/{rank}.{note:?}"))
+    }
+
+    pub fn early_append(&self, id: FileId) -> PathBuf {
+        self.original(id).with_extension("appended")
+    }
+
+    pub fn disk(&self, id: FileId) -> PathBuf {
+        self.original(id).with_extension("disk")
     }
 
     pub fn result(&self, id: FileId) -> PathBuf {

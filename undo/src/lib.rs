@@ -9,7 +9,7 @@
 //!     version      the format; without it the record is not to be trusted
 //!     names/HASH   what was at a path before the job first touched it
 //!     files/ID     length, mode and time of a file that is older than the generation
-//!     files/R.KIND present if a child of rank R has made such a change
+//!     files/R.KIND a [`Note`] about rank R
 //!     links/ID     that file itself, once it has lost or changed a name
 //!     copies/ID    its bytes, once any of them is overwritten; appending needs no copy
 //!     spoiled      why a rollback would be wrong
@@ -38,4 +38,4 @@ pub use facts::{Facts, FileId, descriptor_path, path_of, refresh};
 pub use generations::{begin, forget, sync};
 pub use mounts::{is_remote, name_files_as_in};
 pub use rollback::{Error, Rollback, roll_back};
-pub use store::{ChildChange, Store};
+pub use store::{Note, Store};

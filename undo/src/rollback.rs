@@ -35,17 +35,17 @@ pub struct Rollback {
     pub displaced: PathBuf,
     /// A rank had started other processes. They will run again.
     pub had_children: bool,
-    touched: Vec<PathBuf>,
+    /// Each path, with the disk that a file was removed from there.
+    touched: Vec<(PathBuf, Option<FileId>)>,
 }
 
 impl Rollback {
     /// For [`crate::roll_back_here`] on the job's other hosts. No rank may have started since.
     pub fn restored(&self) -> Vec<Restored> {
-        let outcome = |path: &PathBuf| match Facts::at(path).ok()? {
-            Some(now) if !now.is_regular() => None,
-            now => {
-                Some(Restored { path: path.into(), file: now.map(|it| (it.length, it.modified)) })
-            }
+        let outcome = |(path, removed_from): &(PathBuf, Option<FileId>)| {
+            let now = Facts::at(path).ok().filter(|now| now.is_none_or(|it| it.is_regular()))?;
+            let file = now.map(|it| (it.length, it.modified));
+            Some(Restored { path: path.into(), file, removed_from: *removed_from })
         };
         self.touched.iter().filter_map(outcome).collect()
     }
@@ -93,8 +93,13 @@ pub fn roll_back(job_dir: &Path, generation: u64) -> Result<Rollback, Error> {
     }
 
     let had_children = work.layout.children().exists();
+    let disk_of = |before| match before {
+        Before::File(id) => entry::load(&work.layout.disk(id)).ok().flatten(),
+        _ => None,
+    };
+    let touched = names.into_iter().map(|(path, before)| (path, disk_of(before))).collect();
     generations::begin(job_dir, generation).map_err(about(&work.layout.root))?;
-    Ok(Rollback { displaced: work.displaced, had_children, touched: names.into_keys().collect() })
+    Ok(Rollback { displaced: work.displaced, had_children, touched })
 }
 
 pub(crate) fn about(path: &Path) -> impl FnOnce(io::Error) -> Error {

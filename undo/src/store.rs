@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, RenameFlags};
@@ -12,13 +12,24 @@ use rustix::io::Errno;
 use crate::entry::{self, Before, Excerpt, Layout, Name, Original};
 use crate::{Facts, FileId, descriptor_path, is_remote, path_of, refresh};
 
-/// What a child process did to a file, as far as running it again is concerned.
+/// What a replay of a rank must know about the processes around it, which have no journal. The names
+/// are part of the format.
 #[derive(Clone, Copy, Debug)]
-pub enum ChildChange {
-    /// A second run leaves the same bytes, if nobody else has built on the first.
+pub enum Note {
+    /// A child changed a file, and a second run would leave the same bytes, if nobody else has built
+    /// on the first.
     Overwrite,
     /// A second run would add to the first, as with an append or a rename.
     Cumulative,
+    /// The same two before `MPI_Init`, when a child cannot be told from a wrapper's command.
+    EarlyOverwrite,
+    EarlyCumulative,
+    /// A child was running at `MPI_Init`.
+    ChildAtInit,
+    /// One that made a cumulative change was running when this generation began.
+    ChildAtCut,
+    /// One of a wrapper's commands appended to a file.
+    WrapperAppend,
 }
 
 /// A rank's handle on the record. Paths are absolute, with no symbolic link before the last name.
@@ -93,7 +104,17 @@ impl Store {
         fs::hard_link(path, &link)
             .or_else(|error| unless_published(&link, error))
             .and_then(|()| self.settle(&link))
-            .or_else(|_| self.keep_copy(id, path))
+            .or_else(|_| self.keep_copy(id, path).and_then(|()| self.note_disk(id, path)))
+    }
+
+    /// A file that could not be linked may be on a disk that only this host sees.
+    fn note_disk(&self, id: FileId, path: &Path) -> io::Result<()> {
+        let device = |folder: &Path| fs::metadata(folder).map(|found| found.dev()).ok();
+        let own = path.parent().and_then(device);
+        let top = path.ancestors().skip(1).take_while(|folder| device(folder) == own).last();
+        let Some(top) = top.map(Facts::at).transpose()?.flatten() else { return Ok(()) };
+        let encoded = entry::encode(&top.id)?;
+        self.publish(&self.layout.disk(id), |draft| draft.write_all(&encoded))
     }
 
     /// Call before `from` is renamed to `to`, or the two are exchanged.
@@ -156,22 +177,28 @@ impl Store {
         self.publish(&self.layout.children(), |_| Ok(()))
     }
 
-    pub fn note_child_change(&self, rank: u32, change: ChildChange) -> io::Result<()> {
-        self.publish(&self.layout.child_change(rank, change), |_| Ok(()))
+    pub fn note(&self, rank: u32, note: Note) -> io::Result<()> {
+        self.publish(&self.layout.note(rank, note), |_| Ok(()))
     }
 
-    pub fn has_child_change(&self, rank: u32, change: ChildChange) -> bool {
-        let note = self.layout.child_change(rank, change);
+    pub fn has_note(&self, rank: u32, note: Note) -> bool {
+        let note = self.layout.note(rank, note);
         note.parent().inspect(|folder| refresh(folder));
         note.exists()
     }
 
-    /// Call when no replay can start any of the rank's earlier children again.
-    pub fn forget_child_changes(&self, rank: u32) {
-        for change in [ChildChange::Overwrite, ChildChange::Cumulative] {
-            // A note that stays costs only a restart of the whole job.
-            let _ = fs::remove_file(self.layout.child_change(rank, change));
-        }
+    /// A note that stays costs only a restart of the whole job, so this cannot fail.
+    pub fn forget_note(&self, rank: u32, note: Note) {
+        let _ = fs::remove_file(self.layout.note(rank, note));
+    }
+
+    /// Notes that a file was appended to before `MPI_Init`, perhaps by a wrapper that will run again.
+    pub fn note_early_append(&self, id: FileId) -> io::Result<()> {
+        self.publish(&self.layout.early_append(id), |_| Ok(()))
+    }
+
+    pub fn has_early_append(&self, id: FileId) -> bool {
+        self.layout.early_append(id).exists()
     }
 
     /// Notes that a rank has written a file, which is then not for its wrapper to destroy.

@@ -5,11 +5,12 @@ use std::fs::{self, File, Permissions};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
-use undying_undo::{Error, Facts, FileId, Store, begin, roll_back, sync};
+use undying_undo::{Error, Facts, FileId, Store, begin, roll_back, roll_back_here, sync};
 
 const NAMES: [&str; 8] = ["a", "b", "twin", "link", "old/c", "old/d", "new", "new/e"];
 
@@ -210,4 +211,19 @@ fn an_unsound_rollback_is_refused_and_touches_nothing() {
     assert!(matches!(removed, Error::Lost(path) if path.ends_with("b")));
     let newer = refusal(&|job| fs::write(job.dir.path().join("undo/0/version"), "2\n").unwrap());
     assert!(matches!(newer, Error::Incomplete(_)));
+}
+
+#[test]
+fn a_file_that_stays_removed_from_a_hosts_own_disk_is_named() {
+    let job = Job::new(&std::env::temp_dir(), Path::new("/dev/shm"));
+    let path = job.files.join("a");
+    job.keep(|store| store.before_removal(&path));
+    fs::remove_file(&path).unwrap();
+    let rollback = roll_back(job.dir.path(), 0).unwrap();
+    let (restored, displaced) = (rollback.restored(), rollback.displaced);
+    let finish_here = || roll_back_here(&restored, Duration::MAX, &displaced);
+    assert!(matches!(finish_here(), Ok(false)));
+    // As on a host whose disk the rollback could not reach.
+    fs::remove_file(&path).unwrap();
+    assert!(matches!(finish_here(), Err(Error::Local(named)) if named == path));
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustix::mm::ProtFlags;
 use serde::{Deserialize, Serialize};
-use undying_os::machine;
+use undying_os::process::Stat;
 
 use super::Refusal;
 use super::maps::Mapping;
@@ -74,11 +74,8 @@ pub struct Bounds {
 
 impl Bounds {
     pub fn capture() -> Bounds {
-        let stat = machine::read("/proc/self/stat");
-        let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split(' ').collect();
-        // They are numbered as in `proc_pid_stat(5)`.
-        let field = |number: usize| fields.get(number - 2).and_then(|it| it.parse().ok());
-        let field = |number| field(number).unwrap_or(0);
+        let stat = Stat::of("self");
+        let field = |number| stat.field(number) as usize;
         Bounds {
             code: [26, 27].map(field),
             data: [45, 46].map(field),

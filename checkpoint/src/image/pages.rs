@@ -8,22 +8,18 @@ use std::os::unix::fs::FileExt;
 use rustix::mm::ProtFlags;
 use undying_log::sealed;
 
-use super::PAGE;
 use super::layout::Region;
+use crate::pagemap::{Entry, OF_A_FILE, PAGE, PRESENT, Pagemap, SWAPPED};
 
 /// An extent is checksummed while it is still in the cache.
 const EXTENT_BYTES: usize = 512 << 10;
 const PAGES_PER_LOOK: usize = 4096;
-/// Bits of an entry in `pagemap`.
-const PRESENT: u64 = 1 << 63;
-const SWAPPED: u64 = 1 << 62;
-const OF_A_FILE: u64 = 1 << 61;
 
 /// Writes this process's pages. It allocates nothing once it is made.
 pub struct Pages {
-    pagemap: File,
+    pagemap: Pagemap,
     memory: File,
-    entries: Vec<u8>,
+    entries: Vec<Entry>,
     /// Pages pass through here, because the writer's own change while they are written.
     copy: Vec<u8>,
 }
@@ -47,9 +43,9 @@ pub fn next_extent(file: &mut sealed::Reader) -> Result<Option<Range<usize>>, se
 impl Pages {
     pub fn new() -> io::Result<Pages> {
         Ok(Pages {
-            pagemap: File::open("/proc/self/pagemap")?,
+            pagemap: Pagemap::open()?,
             memory: File::open("/proc/self/mem")?,
-            entries: vec![0; 8 * PAGES_PER_LOOK],
+            entries: vec![Entry::default(); PAGES_PER_LOOK],
             copy: vec![0; EXTENT_BYTES],
         })
     }
@@ -64,10 +60,9 @@ impl Pages {
         for (number, address) in region.range.clone().step_by(PAGE).enumerate() {
             if number % PAGES_PER_LOOK == 0 {
                 let pages = PAGES_PER_LOOK.min((region.range.end - address) / PAGE);
-                let entries = &mut self.entries[..8 * pages];
-                self.pagemap.read_exact_at(entries, 8 * (address / PAGE) as u64)?;
+                self.pagemap.read(address, &mut self.entries[..pages])?;
             }
-            let entry = u64::from_ne_bytes(self.entries.as_chunks().0[number % PAGES_PER_LOOK]);
+            let entry = u64::from_ne_bytes(self.entries[number % PAGES_PER_LOOK]);
             let is_private = entry & (PRESENT | SWAPPED) != 0 && entry & OF_A_FILE == 0;
             let is_kept = (is_private || region.is_copy) && self.fetch(region, address, filled)?;
             filled += if is_kept { PAGE } else { 0 };

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
+use undying_tether::LIBRARY as OUR_LIBRARY;
 
 use super::maps::{self, Mapping};
 use super::{Refusal, describe};
 use crate::store::checksum;
 use crate::x86_64::processor_features;
 
-const OUR_LIBRARY: &str = "libmpi.so.12";
 /// A smaller file that holds no code goes into the image, so that no other host needs to have it.
 const SMALL_FILE: u64 = 1 << 20;
 /// A larger one is known by its length and time alone.

@@ -2,14 +2,14 @@
 
 mod clocks;
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use undying_recorder::interposing::{self, ENTRY_POINTS, EntryPoints};
 
 /// Lets a Rust program, which has a recorder linked in, use this library's instead.
 #[unsafe(no_mangle)]
-pub static undying_recorder_2: EntryPoints = ENTRY_POINTS;
+pub static undying_recorder_3: EntryPoints = ENTRY_POINTS;
 
 /// Other libraries' constructors call this before ours has run.
 #[unsafe(no_mangle)]
@@ -48,25 +48,6 @@ pub unsafe extern "C" fn pthread_create(
             interposing::note_thread(thread, routine as usize);
         }
         result
-    }
-}
-
-type AddOpen = unsafe extern "C" fn(*mut c_void, c_int, *const c_char, c_int, c_uint) -> c_int;
-
-/// The file is opened between the fork and the exec, where no call is trapped.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn posix_spawn_file_actions_addopen(
-    actions: *mut c_void,
-    fd: c_int,
-    path: *const c_char,
-    flags: c_int,
-    mode: c_uint,
-) -> c_int {
-    // SAFETY: the next definition of this name is libc's, which has this type and the caller's contract.
-    unsafe {
-        interposing::before_spawned_open(CStr::from_ptr(path), flags);
-        let next = libc::dlsym(libc::RTLD_NEXT, c"posix_spawn_file_actions_addopen".as_ptr());
-        std::mem::transmute::<*mut c_void, AddOpen>(next)(actions, fd, path, flags, mode)
     }
 }
 

@@ -9,11 +9,11 @@ use libc::*;
 
 use super::Call;
 use crate::journal::Event;
-use crate::memory::{Buffers, Span};
+use crate::memory::{Buffers, Span, Strings};
 use crate::request::{
     self, Change, ClockRead, ClockUnit, Lock, Outputs, PathArgument, Query, Request, Target,
 };
-use crate::request::{Spawn, Transfer, Wait, Watched};
+use crate::request::{Birth, Exec, Spawn, Transfer, Wait, Watched};
 
 /// The argument that points to a signal mask to wait under, and whether it does so through a pair.
 pub fn mask_argument(call: &Call) -> Option<(usize, bool)> {
@@ -235,16 +235,16 @@ impl Call {
     }
 
     fn process(&self) -> Option<Request> {
-        let clone = |flags: i32, stack: usize| match (
-            flags & CLONE_THREAD != 0,
-            flags & (CLONE_VM | CLONE_VFORK) == CLONE_VM,
-        ) {
-            (true, _) if flags & CLONE_SETTLS != 0 => Request::Thread,
-            (true, _) | (_, true) => Request::Plain,
-            _ => Request::Spawn(Spawn {
-                is_fork: flags & (CLONE_VM | CLONE_SETTLS) == 0 && stack == 0,
-                skippable: flags & (CLONE_PIDFD | CLONE_PARENT_SETTID | CLONE_FILES) == 0,
-            }),
+        let strings = |index: usize| {
+            // SAFETY: the program lends the list to the kernel for the length of the call.
+            unsafe { Strings::new(self.arguments[index]) }
+        };
+        let exec = |program, lists: usize| {
+            Request::Exec(Exec {
+                program,
+                arguments: strings(lists),
+                environment: strings(lists + 1),
+            })
         };
         let wait = |status_index, size, usage, leaves_child| {
             let (status, usage) = (self.span(status_index, size), self.span_of::<rusage>(usage));
@@ -271,7 +271,8 @@ impl Call {
             SYS_vfork => clone(CLONE_VM | CLONE_VFORK, 0),
             SYS_clone => clone(self.int(0), self.arguments[1]),
             SYS_clone3 => clone(self.buffer(0).int(0), self.buffer(0).long(5) as usize),
-            SYS_execve | SYS_execveat => Request::Exec,
+            SYS_execve => exec(self.path(0, true), 1),
+            SYS_execveat => exec(self.path_at(0, true), 2),
             SYS_wait4 => wait(1, size_of::<c_int>(), 3, false),
             SYS_waitid => wait(2, size_of::<siginfo_t>(), 4, self.int(3) & WNOWAIT != 0),
             SYS_kill | SYS_tkill | SYS_rt_sigqueueinfo => {
@@ -357,6 +358,24 @@ impl Call {
             _ => return None,
         }))
     }
+}
+
+fn clone(flags: i32, stack: usize) -> Request {
+    let has = |flag| flags & flag != 0;
+    let birth = match (has(CLONE_VM), stack) {
+        _ if has(CLONE_THREAD) && has(CLONE_SETTLS) => return Request::Thread,
+        // These are threads of a kind, such as a sanitizer's helper.
+        _ if has(CLONE_SIGHAND | CLONE_SETTLS) => return Request::Plain,
+        (true, _) if !has(CLONE_VFORK) => return Request::Plain,
+        (true, 0) => Birth::OnParentsStack,
+        (true, _) => Birth::OnOwnStack,
+        (false, 0) => Birth::Fork,
+        (false, _) => Birth::Other,
+    };
+    Request::Spawn(Spawn {
+        birth,
+        skippable: !has(CLONE_PIDFD | CLONE_PARENT_SETTID | CLONE_FILES),
+    })
 }
 
 fn whole(span: Span) -> Outputs {

@@ -5,8 +5,9 @@
 //! and signal mask. That is what makes `clone`, `vfork` and `sigreturn` work.
 
 use std::arch::{asm, global_asm};
+use std::mem::offset_of;
 use std::ops::Range;
-use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::thread::ThreadState;
 
@@ -14,6 +15,8 @@ const PLAIN_STUBS: usize = 4096;
 const PLAIN_STUB_BYTES: usize = 8;
 const THREAD_STUBS: usize = 16;
 const THREAD_STUB_BYTES: usize = 32;
+/// A function may use this much below its stack pointer.
+const RED_ZONE: usize = 128;
 
 global_asm!(
     r#"
@@ -25,8 +28,10 @@ global_asm!(
 
     .pushsection .tdata.undying_thread, "awT", @progbits
     .type undying_thread, @tls_object
+    .balign 8
     undying_label undying_thread
-    .byte {outside}, 0, 0
+    .byte {outside}
+    .zero {thread_bytes} - 1
     .popsection
 
     .pushsection .bss.undying_stubs, "aw", @nobits
@@ -35,10 +40,6 @@ global_asm!(
     .zero 8 * {plain_stubs}
     undying_label undying_thread_returns
     .zero 8 * {thread_stubs}
-    undying_label undying_spawn_return
-    .zero 8
-    undying_label undying_spawn_result
-    .zero 8
     .popsection
 
     .pushsection .text.undying_stubs, "ax", @progbits
@@ -87,14 +88,29 @@ global_asm!(
     xor %eax, %eax
     ret
 
-    // The child goes on. The parent traps once more, so that the handler learns the result.
+    // The child turns dispatch on, and goes on. The parent traps once more, so that the handler
+    // learns the result. libc's callers keep nothing in vector registers across this call.
     undying_label undying_spawn_stub
     syscall
     test %rax, %rax
     jnz 2f
-    jmp *undying_spawn_return(%rip)
-2:  mov %rax, undying_spawn_result(%rip)
+    lea -{red_zone}(%rsp), %rsp
+    .irp register, %rdi, %rsi, %rdx, %r10, %r8, %r9, %rbp
+    push \register
+    .endr
+    mov %rsp, %rbp
+    and $-16, %rsp
+    call {begin_child}
+    mov %rbp, %rsp
+    .irp register, %rbp, %r9, %r8, %r10, %rdx, %rsi, %rdi
+    pop \register
+    .endr
+    lea {red_zone}(%rsp), %rsp
+    xor %eax, %eax
     mov undying_thread@gottpoff(%rip), %rcx
+    jmp *%fs:{spawn_site}(%rcx)
+2:  mov undying_thread@gottpoff(%rip), %rcx
+    mov %rax, %fs:{spawn_result}(%rcx)
     movb ${outside}, %fs:(%rcx)
     jmp .Lspawn_trap
 
@@ -132,6 +148,11 @@ __restore_rt:
     .popsection
     "#,
     outside = const ThreadState::OUTSIDE,
+    thread_bytes = const size_of::<ThreadState>(),
+    spawn_site = const offset_of!(ThreadState, spawn_site),
+    spawn_result = const offset_of!(ThreadState, spawn_result),
+    begin_child = sym crate::vfork::begin_child,
+    red_zone = const RED_ZONE,
     plain_stubs = const PLAIN_STUBS,
     thread_stubs = const THREAD_STUBS,
     thread_stub_bytes = const THREAD_STUB_BYTES,
@@ -146,8 +167,6 @@ __restore_rt:
 unsafe extern "C" {
     safe static undying_plain_returns: [AtomicUsize; PLAIN_STUBS];
     safe static undying_thread_returns: [AtomicUsize; THREAD_STUBS];
-    safe static undying_spawn_return: AtomicUsize;
-    safe static undying_spawn_result: AtomicI64;
     safe static undying_plain_stubs: u8;
     safe static undying_thread_stubs: u8;
     safe static undying_spawn_stub: u8;
@@ -257,6 +276,11 @@ impl Frame<'_> {
         *self.register(libc::REG_RIP) as usize
     }
 
+    /// The thread uses none of its stack below this address.
+    pub fn end_of_stack(&mut self) -> usize {
+        *self.register(libc::REG_RSP) as usize - RED_ZONE
+    }
+
     pub fn signal_mask(&mut self) -> &mut u64 {
         // SAFETY: the kernel's mask is the first word of libc's.
         unsafe { &mut *(&raw mut self.0.uc_sigmask).cast() }
@@ -297,16 +321,15 @@ impl Frame<'_> {
     }
 
     /// Lets a `vfork` run. The parent comes back to the handler, where [`Frame::spawned`] is `Some`.
-    /// Only one thread may use this.
     pub fn pass_spawn(&mut self) {
-        undying_spawn_return.store(self.call_site(), Relaxed);
+        thread_state().spawn_site.set(self.call_site());
         *self.register(libc::REG_RIP) = address(&undying_spawn_stub) as i64;
     }
 
     pub fn spawned(&mut self) -> Option<i64> {
         (self.call_site() == address(&undying_spawn_trapped)).then(|| {
-            *self.register(libc::REG_RIP) = undying_spawn_return.load(Relaxed) as i64;
-            undying_spawn_result.load(Relaxed)
+            *self.register(libc::REG_RIP) = thread_state().spawn_site.get() as i64;
+            thread_state().spawn_result.get()
         })
     }
 

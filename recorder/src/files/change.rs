@@ -12,7 +12,7 @@ use undying_undo::{Facts, FileId};
 
 use super::once::{Effect, Verdict, once};
 use super::table::{Files, Hold, Kind};
-use super::{as_path, borrow, declare, keep};
+use super::{as_path, borrow, declare, keep, paths};
 use crate::cpu::Call;
 use crate::journal::{Ask, Event};
 use crate::request::{Change, Target};
@@ -55,7 +55,7 @@ pub(super) fn id_of(target: Target) -> Option<FileId> {
 impl Change {
     /// `None` if the change concerns no ordinary file.
     pub(super) fn locate(self) -> Option<Places> {
-        let path = |target| Some(keep::locate(target)?.into_os_string().into_vec());
+        let path = |target| Some(paths::locate(target)?.into_os_string().into_vec());
         let (from, to) = match self {
             Change::Create(to) => (Vec::new(), path(to)?),
             Change::Link { from, to } => (path(from).unwrap_or_default(), path(to)?),

@@ -19,7 +19,7 @@ use undying_undo::{Facts, FileId, path_of};
 use super::inherited::descriptors;
 use super::open::{Found, reopen, replace_descriptor, shadow};
 use super::table::{Files, Hold, Kind, OpenFile};
-use super::{as_path, borrow, keep};
+use super::{as_path, borrow, flags_of, keep};
 
 /// The major number of `/dev/null`, `/dev/urandom` and their like, which every host has.
 const MEMORY_DEVICES: u32 = 1;
@@ -77,10 +77,6 @@ pub struct Origin {
 
 fn closes_on_exec(fd: RawFd) -> bool {
     fcntl_getfd(borrow(fd)).is_ok_and(|flags| flags.contains(FdFlags::CLOEXEC))
-}
-
-fn flags_of(fd: RawFd) -> OFlags {
-    rustix::fs::fcntl_getfl(borrow(fd)).unwrap_or(OFlags::empty())
 }
 
 pub fn origins() -> Vec<Origin> {
@@ -294,6 +290,7 @@ impl Files {
             file.real.replace(found.whereabouts());
         }
         file.hold.set(hold);
+        file.reading.set(old.reading.get());
         self.insert(fd, Rc::new(file));
     }
 }

@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{FileType, OFlags};
 use serde::{Deserialize, Serialize};
-use undying_os::descriptor::first_high;
+use undying_os::descriptor::{self, first_high};
 use undying_undo::{Facts, path_of};
 
 use super::table::{Files, Kind, OpenFile};
 use super::{borrow, image, offset_of, seek};
-use crate::{job, threads};
+use crate::job;
 
 /// A descriptor that was open when recording began.
 #[derive(Serialize, Deserialize)]
@@ -31,8 +31,7 @@ enum Origin {
 }
 
 pub(super) fn descriptors() -> impl Iterator<Item = (RawFd, Facts)> {
-    let open = threads::numbers_in(c"/proc/thread-self/fd").into_iter();
-    open.filter_map(|fd| Some((fd, Facts::of(borrow(fd)).ok()?)))
+    descriptor::all().into_iter().filter_map(|fd| Some((fd, Facts::of(borrow(fd)).ok()?)))
 }
 
 /// The offset of every open file, whichever thread opened it.

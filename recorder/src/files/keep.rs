@@ -2,31 +2,26 @@
 //! other ranks learn that it is no longer as the job found it.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags};
-use rustix::io::Errno;
+use rustix::fs::{Mode, OFlags};
 use undying_protocol::Position;
 use undying_protocol::file_book::{Question, Stroke};
-use undying_undo::{ChildChange, Excerpt, Facts, FileId, Store, path_of};
+use undying_undo::{Excerpt, Facts, FileId, Store};
 
 use super::table::{Kind, OpenFile};
 use super::{as_path, borrow, declare, error_of, result_of};
 use crate::job::{self, Table};
-use crate::request::Target;
-use crate::{across, identity, journal, lock, seat};
+use crate::{across, journal, lock, seat};
 
-const MAX_SYMBOLIC_LINKS: usize = 8;
 /// How far a file server's clock may be behind the launcher's.
 const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
-static HAS_LOST_SIGHT: AtomicBool = AtomicBool::new(false);
 static HAS_CHANGED_ANY: AtomicBool = AtomicBool::new(false);
 /// What this process wrote before it was known to be the rank.
 static WRITTEN_EARLY: Mutex<Vec<FileId>> = Mutex::new(Vec::new());
@@ -41,39 +36,37 @@ pub fn store() -> Store {
     store_of(0)
 }
 
-/// Every record that a change made now belongs in.
-fn stores() -> impl Iterator<Item = Store> {
+/// Every record, from generation `first` on, that a change made now belongs in.
+pub(super) fn stores_from(first: u64) -> impl Iterator<Item = Store> {
     let host = &job::tether().host;
     let current = host.generation();
     // A generation must not take a file's state while another host may change it for the last one.
     across::await_right_to_write();
-    host.kept_generations().filter(move |&generation| generation <= current).map(store_of)
+    host.kept_generations()
+        .filter(move |generation| (first..=current).contains(generation))
+        .map(store_of)
+}
+
+fn in_every_store<T: Default + Ord>(keep: impl Fn(&Store) -> io::Result<T>) -> T {
+    in_stores_from(0, keep)
 }
 
 /// Returns the largest of the answers.
-fn in_every_store<T: Default + Ord>(keep: impl Fn(&Store) -> io::Result<T>) -> T {
+pub(super) fn in_stores_from<T: Default + Ord>(
+    first: u64,
+    keep: impl Fn(&Store) -> io::Result<T>,
+) -> T {
     let keep = |store: Store| {
         or_step_down(
             keep(&store)
                 .or_else(|error| if store.is_forgotten() { Ok(T::default()) } else { Err(error) }),
         )
     };
-    stores().map(keep).max().unwrap_or_default()
+    stores_from(first).map(keep).max().unwrap_or_default()
 }
 
 pub fn spoil(reason: &str) {
-    stores().for_each(|store| store.spoil(reason));
-}
-
-/// Files may change unseen from now on, so neither a replay nor a rollback would be right.
-pub fn lose_sight(culprit: &str) {
-    HAS_LOST_SIGHT.store(true, Relaxed);
-    spoil(&format!("a rank used {culprit}, so its changes to files are unknown"));
-    job::forbid_replay(format_args!("its use of {culprit}"));
-}
-
-pub fn has_lost_sight() -> bool {
-    HAS_LOST_SIGHT.load(Relaxed)
+    stores_from(0).for_each(|store| store.spoil(reason));
 }
 
 pub fn note_missed(excerpt: &Excerpt) {
@@ -82,16 +75,6 @@ pub fn note_missed(excerpt: &Excerpt) {
 
 pub fn note_child() {
     in_every_store(Store::note_child);
-}
-
-/// Whether one of this rank's children has made such a change.
-pub fn has_child_made(change: ChildChange) -> bool {
-    store().has_child_change(job::tether().rank.0, change)
-}
-
-pub fn forget_child_changes() {
-    across::await_right_to_write();
-    store().forget_child_changes(job::tether().rank.0);
 }
 
 /// The job goes on without the ability to roll back.
@@ -295,49 +278,5 @@ impl OpenFile {
             // Copying the file closes a descriptor of it, which drops the process's locks on it.
             self.locks.borrow().take_again(fd.as_raw_fd());
         }
-    }
-}
-
-/// The absolute path of what a call is about to change. `None` if the call will fail, or if that is
-/// not an ordinary file.
-pub fn locate(target: Target) -> Option<PathBuf> {
-    let found = match target {
-        Target::Descriptor(fd) => path_of(borrow(fd)),
-        Target::Path(path) => resolve(
-            borrow(path.directory),
-            identity::real_path(path.name).to_bytes(),
-            if path.follow { MAX_SYMBOLIC_LINKS } else { 0 },
-        ),
-    };
-    let path = match found {
-        Err(error) if error.raw_os_error() == Some(Errno::MFILE.raw_os_error()) => {
-            return or_step_down(Err(error));
-        }
-        found => found.ok()?,
-    };
-    let kind = Facts::at(&path).ok()?.map(|facts| facts.kind);
-    let is_device = matches!(kind, Some(FileType::CharacterDevice | FileType::BlockDevice));
-    (path.is_absolute() && !is_device && !path.starts_with("/proc") && !path.starts_with("/sys"))
-        .then_some(path)
-}
-
-fn resolve(directory: BorrowedFd<'_>, name: &[u8], links_to_follow: usize) -> io::Result<PathBuf> {
-    let reach = |path: &Path| -> io::Result<OwnedFd> {
-        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-        Ok(rustix::fs::openat(directory, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
-    };
-    let name = as_path(name);
-    let (Some(parent), Some(last)) = (name.parent(), name.file_name()) else {
-        return path_of(reach(name)?.as_fd());
-    };
-    if let Some(Ok(existing)) = (links_to_follow > 0).then(|| reach(name)) {
-        return path_of(existing.as_fd());
-    }
-    let parent = path_of(reach(parent)?.as_fd())?;
-    match std::fs::read_link(parent.join(last)) {
-        Ok(dangling) if links_to_follow > 0 => {
-            resolve(CWD, parent.join(dangling).as_os_str().as_bytes(), links_to_follow - 1)
-        }
-        _ => Ok(parent.join(last)),
     }
 }

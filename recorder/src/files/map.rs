@@ -6,10 +6,11 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
 use rustix::fs::OFlags;
+use undying_os::maps;
 use undying_undo::Facts;
 
 use super::table::Hold;
-use super::{as_path, borrow, declare, keep};
+use super::{as_path, borrow, declare, flags_of, keep};
 use crate::children;
 use crate::cpu::Call;
 use crate::job;
@@ -27,22 +28,16 @@ pub(super) fn is_harmless(path: &str) -> bool {
 
 /// Whether the process can change a file that has a name by storing to memory.
 pub fn has_writable_mapping() -> bool {
-    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-    let maps = String::from_utf8_lossy(&maps);
-    let mut paths = maps
-        .lines()
-        .filter(|line| line.contains(" rw-s "))
-        .filter_map(|line| Some(&line[line.find('/')?..]));
-    paths.any(|path| {
-        !is_harmless(path)
-            && Facts::at(path.as_ref())
-                .is_ok_and(|facts| facts.is_some_and(|facts| facts.is_regular()))
+    let listing = maps::read().unwrap_or_default();
+    maps::parse(&listing).filter(|it| it.allows(b'w') && it.allows(b's')).any(|mapping| {
+        !is_harmless(&mapping.path().to_string_lossy())
+            && Facts::at(mapping.path()).is_ok_and(|facts| facts.is_some_and(|it| it.is_regular()))
     })
 }
 
 /// Whether a shared mapping of `fd` can change the file, now or after an `mprotect`.
 pub fn is_writable(fd: RawFd) -> bool {
-    rustix::fs::fcntl_getfl(borrow(fd)).is_ok_and(|flags| flags.contains(OFlags::RDWR))
+    flags_of(fd).contains(OFlags::RDWR)
 }
 
 impl Recorder {

@@ -9,19 +9,23 @@ mod change;
 mod declare;
 mod image;
 mod inherited;
+mod inputs;
 mod keep;
 mod locks;
 mod map;
 mod mark;
 mod mend;
+pub mod notes;
 mod once;
 mod open;
+mod paths;
 mod pipes;
 mod place;
 mod read;
 mod rerun;
 mod table;
 mod turn;
+mod unseen;
 mod watch;
 mod write;
 
@@ -31,18 +35,21 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::SeekFrom;
+use rustix::fs::{OFlags, SeekFrom};
+use undying_undo::Facts;
 
-pub use bystander::{before_spawned_open, flush_childrens_changes, watch_bystander};
+pub use bystander::{flush_childrens_changes, watch_bystander, watch_candidate};
 pub use image::{Descriptor, make_room};
 pub use inherited::{Inherited, all_offsets, inherited};
-pub use keep::{forget_child_changes, has_child_made};
-pub use keep::{has_changed_any, has_lost_sight, lose_sight, note_child, publish_written, spoil};
+pub use inputs::Input;
+pub use keep::{has_changed_any, note_child, publish_written};
 pub use map::has_writable_mapping;
 pub use pipes::refill_pipe;
 pub use place::Place;
-pub use rerun::spare_results;
+pub use rerun::spare_from_rerun;
 pub use table::Files;
+pub use unseen::{go_without_dispatch, has_lost_sight, lose_sight};
+pub use unseen::{note_unseen_process, read_users_word};
 pub use watch::watch;
 
 /// One of the program's descriptors, for the length of a call that the program made.
@@ -51,7 +58,16 @@ fn borrow(fd: RawFd) -> BorrowedFd<'static> {
     unsafe { BorrowedFd::borrow_raw(if fd == -1 { RawFd::MAX } else { fd }) }
 }
 
-fn as_path(bytes: &[u8]) -> &Path {
+fn flags_of(fd: RawFd) -> OFlags {
+    rustix::fs::fcntl_getfl(borrow(fd)).unwrap_or(OFlags::empty())
+}
+
+/// The regular file behind `fd`, if another process could open it.
+fn named_file(fd: RawFd) -> Option<Facts> {
+    Facts::of(borrow(fd)).ok().filter(|facts| facts.is_regular() && facts.links > 0)
+}
+
+pub fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 

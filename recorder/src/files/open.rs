@@ -14,7 +14,7 @@ use undying_undo::{Facts, FileId, descriptor_path, path_of};
 use super::change::NameChange;
 use super::once::once;
 use super::table::{Files, Hold, Kind, OpenFile};
-use super::{as_path, borrow, declare, error_of, keep, offset_of, result_of, seek};
+use super::{as_path, borrow, declare, error_of, keep, offset_of, paths, result_of, seek};
 use crate::cpu::Call;
 use crate::journal::{Ask, Event};
 use crate::request::{Change, Open, Target};
@@ -84,7 +84,8 @@ impl Open {
     /// Keeps what the call is about to create or empty. Returns whether there is such a thing.
     pub(super) fn keep(&self) -> bool {
         let may_change = self.flags().intersects(OFlags::CREATE | OFlags::TRUNC);
-        let Some(path) = may_change.then(|| keep::locate(Target::Path(self.path))).flatten() else {
+        let Some(path) = may_change.then(|| paths::locate(Target::Path(self.path))).flatten()
+        else {
             return false;
         };
         match Facts::at(&path) {
@@ -99,7 +100,7 @@ impl Open {
 
     /// The file that the call is about to empty.
     fn victim(&self) -> Option<FileId> {
-        let path = keep::locate(Target::Path(self.path))?;
+        let path = paths::locate(Target::Path(self.path))?;
         Some(Facts::at(&path).ok()??.id).filter(|_| self.flags().contains(OFlags::TRUNC))
     }
 

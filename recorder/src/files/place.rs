@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use undying_undo::{Facts, FileId, path_of};
 
 use super::table::{Files, Hold, Kind};
-use super::{as_path, borrow, offset_of, seek};
+use super::{as_path, borrow, flags_of, offset_of, seek};
 
 #[derive(Serialize, Deserialize)]
 pub struct Place {
@@ -53,8 +53,7 @@ impl Files {
             }
             if saved.is_some()
                 && file.is_whole_shadow()
-                && rustix::fs::fcntl_getfl(borrow(fd))
-                    .is_ok_and(|flags| flags.intersects(OFlags::WRONLY | OFlags::RDWR))
+                && flags_of(fd).intersects(OFlags::WRONLY | OFlags::RDWR)
             {
                 // It lacks what was written between the prologue and the checkpoint.
                 file.spoil_shadow();

@@ -10,7 +10,7 @@ use super::table::{Kind, OpenFile};
 use super::{as_path, borrow, keep, offset_of, pipes, seek};
 use crate::cpu::Call;
 use crate::job;
-use crate::journal::{Ask, Event};
+use crate::journal::{self, Ask, Event};
 use crate::request::Transfer;
 use crate::state::Recorder;
 
@@ -30,13 +30,44 @@ impl Recorder {
         let file =
             self.files.get(fd).filter(|file| file.is_seekable() || self.files.is_stream(fd))?;
         let ask = Ask::new(Event::Read, file.name()).with(buffers.len() as u32);
-        if let Some((read, data)) = self.journal.replay::<Read>(ask) {
-            if read.result > 0 {
-                replay(&file, transfer, &read, &data);
+        let has_parted = journal::has_jumped() && self.parts_from_journal(&file, ask, transfer);
+        let result = match (!has_parted).then(|| self.journal.replay::<Read>(ask)).flatten() {
+            Some((read, data)) => {
+                if read.result > 0 {
+                    replay(&file, transfer, &read, &data);
+                }
+                read.result
             }
-            return Some(read.result);
+            None => self.read_and_record(call, &file, ask, transfer),
+        };
+        if offset.is_none() && result >= 0 {
+            file.note_read(buffers, result as usize);
         }
+        Some(result)
+    }
 
+    /// A program that has jumped may find its place in a file anew, and then read other pieces of it
+    /// than the journal has.
+    fn parts_from_journal(&mut self, file: &OpenFile, ask: Ask, transfer: Transfer) -> bool {
+        let is_logged = file.is_regular() && !self.journal.is_detached(ask.subject);
+        let next = is_logged.then(|| self.journal.upcoming_like::<Read>(ask).next());
+        let Some(Read { result, end: Some(end), .. }) = next.flatten() else { return false };
+        let start = transfer.offset.or_else(|| offset_of(transfer.fd));
+        let has_parted = start != end.checked_sub(result.max(0) as u64);
+        if has_parted && Facts::of(borrow(transfer.fd)).is_ok_and(|it| keep::is_pristine(&it)) {
+            self.journal.detach(ask.subject);
+        }
+        has_parted
+    }
+
+    fn read_and_record(
+        &mut self,
+        call: &Call,
+        file: &OpenFile,
+        ask: Ask,
+        transfer: Transfer,
+    ) -> i64 {
+        let Transfer { fd, buffers, offset, .. } = transfer;
         file.require_real();
         file.before_reading(fd);
         let traffic = match &file.kind {
@@ -65,7 +96,7 @@ impl Recorder {
             buffers.first(if can_read_again { 0 } else { length }),
         );
         pipes::note_moved(&file.kind, length);
-        Some(result)
+        result
     }
 }
 

@@ -1,11 +1,18 @@
-//! A wrapper that runs again on the way to an image. It may begin by clearing away the results of an
-//! earlier job, and now those are the rank's own, which the rank will not write again.
+//! A wrapper that runs again, in the middle of the job.
+//!
+//! What its earlier commands append is in the files already. On the way to an image it may also begin
+//! by clearing away the results of an earlier job, and now those are the rank's own, which the rank
+//! will not write again.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::os::fd::RawFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use undying_undo::{Facts, FileId};
+use rustix::fs::OFlags;
+use undying_undo::{Facts, FileId, Note};
 
-use super::keep;
+use super::change::id_of;
+use super::{flags_of, keep, named_file, notes, paths};
 use crate::cpu::Call;
 use crate::job::{self, Table};
 use crate::request::{Change, Request, Target};
@@ -29,9 +36,9 @@ pub fn is_result(id: FileId) -> bool {
 }
 
 /// The result of a call that would remove or empty one of the rank's files, and does neither.
-pub fn spare_results(call: &Call, request: Request) -> Option<i64> {
+fn spare_results(call: &Call, request: Request) -> Option<i64> {
     let is_spared = |target| {
-        let facts = || Facts::at(&keep::locate(target)?).ok().flatten();
+        let facts = || Facts::at(&paths::locate(target)?).ok().flatten();
         is_on_the_way_to_image() && facts().is_some_and(|facts| is_result(facts.id))
     };
     match request {
@@ -44,5 +51,75 @@ pub fn spare_results(call: &Call, request: Request) -> Option<i64> {
             Some(call.execute())
         }
         _ => None,
+    }
+}
+
+/// The result of a call that must not have its effect a second time, and does not.
+pub fn spare_from_rerun(call: &Call, request: Request) -> Option<i64> {
+    if !seat::may_be_wrapper() || !seat::has_job_to_protect() {
+        return None;
+    }
+    spare_results(call, request).or_else(|| {
+        let emptied = match request {
+            Request::Write(write) => {
+                return is_spared(write.fd).then(|| write.buffers.len() as i64);
+            }
+            Request::Open(open) if open.flags & libc::O_TRUNC != 0 => Target::Path(open.path),
+            Request::Resize { fd, .. } => Target::Descriptor(fd),
+            Request::Change(Change::Truncate(file, _)) => file,
+            _ => return None,
+        };
+        is_running_again().then(|| id_of(emptied).map(note_remade));
+        None
+    })
+}
+
+/// Under a stub, only the rank starts again.
+fn is_running_again() -> bool {
+    seat::is_settled() && seat::is_open() && job::tether().board().stub.load(SeqCst) == 0
+}
+
+fn remade(id: FileId) -> u64 {
+    job::key_of(("made anew by a wrapper", id, job::tether().rank))
+}
+
+fn note_remade(id: FileId) {
+    Table::Written.set_bit(remade(id));
+}
+
+/// Whether a write to `fd` would append what the wrapper's first run has.
+fn is_spared(fd: RawFd) -> bool {
+    /// The last file that needs no more notes, since a program writes one many times over.
+    static NOTED: AtomicU64 = AtomicU64::new(0);
+    let appended = flags_of(fd).contains(OFlags::APPEND).then(|| named_file(fd));
+    let Some(Facts { id, length, .. }) = appended.flatten() else { return false };
+    if is_running_again() {
+        if length == 0 {
+            note_remade(id);
+        }
+        return keep::store().has_early_append(id) && !Table::Written.has_bit(remade(id));
+    }
+    if NOTED.swap(id.0, Relaxed) != id.0 {
+        if !seat::is_settled() {
+            keep::or_step_down(keep::store().note_early_append(id));
+        }
+        if !seat::holds_journal() {
+            notes::note(Note::WrapperAppend);
+        }
+    }
+    false
+}
+
+/// Call before writing to a restarted wrapper's pipe what its last one has had. A line's files are
+/// as they were at its cut, so from there the output comes again as standard output does.
+pub(super) fn before_refilling_pipe() {
+    let board = job::tether().board();
+    let has_gone_back = board.from_line.load(SeqCst) && !board.moved.load(SeqCst);
+    if !has_gone_back && !job::is_solo() && notes::has_note(Note::WrapperAppend) {
+        job::diverge(
+            "the restart of its wrapper",
+            "output that a command may have appended to a file",
+            "no way to give it again without appending it twice",
+        );
     }
 }

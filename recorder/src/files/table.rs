@@ -11,6 +11,7 @@ use undying_undo::{Facts, FileId};
 
 use super::declare::Run;
 use super::inherited::descriptors;
+use super::inputs::Reading;
 use super::locks::Locks;
 use super::mark::Mark;
 use super::mend::{LocalFiles, Ruling};
@@ -70,6 +71,7 @@ pub struct OpenFile {
     pub locks: RefCell<Locks>,
     /// The launcher's book knows that this rank reads it.
     pub is_known_as_read: Cell<bool>,
+    pub reading: Cell<Reading>,
 }
 
 impl OpenFile {
@@ -84,6 +86,7 @@ impl OpenFile {
             kept_below: Cell::new(None),
             locks: RefCell::default(),
             is_known_as_read: Cell::new(false),
+            reading: Cell::default(),
         }
     }
 

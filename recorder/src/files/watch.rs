@@ -5,12 +5,12 @@
 
 use std::os::fd::RawFd;
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, OFlags};
 use undying_os::descriptor::{HIGH_DESCRIPTORS, first_high};
 use undying_undo::Facts;
 
 use super::mark::Mark;
-use super::{borrow, declare, keep, map};
+use super::{borrow, declare, flags_of, keep, map, unseen};
 use crate::cpu::Call;
 use crate::request::{Request, Target};
 use crate::{across, children, job};
@@ -50,6 +50,7 @@ pub fn watch(call: &mut Call, request: Request) -> Option<i64> {
             }
             return Some(copy);
         }
+        Request::Exec(exec) => unseen::before_exec(exec),
         Request::Close { first, last } => return close(call, first, last),
         _ => {}
     }
@@ -94,8 +95,7 @@ fn before_read(fd: RawFd) {
 fn before_write(fd: RawFd, from: u64) {
     if shared_file(fd).is_some() {
         job::forbid_replay(CHANGE);
-        let appends = rustix::fs::fcntl_getfl(borrow(fd))
-            .is_ok_and(|flags| flags.contains(rustix::fs::OFlags::APPEND));
+        let appends = flags_of(fd).contains(OFlags::APPEND);
         let from = if appends && from == 0 { u64::MAX } else { from };
         declare::unlogged(fd, from);
         keep::before_bytes(borrow(fd), from);

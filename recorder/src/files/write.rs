@@ -13,7 +13,7 @@ use super::mark::Mark;
 use super::once::{Effect, Verdict, once};
 use super::read::read_exactly_at;
 use super::table::{Kind, OpenFile};
-use super::{as_path, borrow, keep, offset_of, pipes, seek, watch};
+use super::{as_path, borrow, keep, offset_of, pipes, rerun, seek, watch};
 use crate::cpu::Call;
 use crate::journal::{self, Ask, Event};
 use crate::memory::{Buffers, Span};
@@ -137,6 +137,9 @@ impl Write<'_> {
 
     fn replay_in_pipe(&self, length: usize) {
         let owed = pipes::still_to_move(&self.file.kind, length);
+        if owed > 0 && matches!(self.file.kind, Kind::Foreign(_)) {
+            rerun::before_refilling_pipe();
+        }
         if owed > 0
             && !pipes::write_all(
                 self.transfer.fd,
@@ -299,8 +302,13 @@ impl Recorder {
     }
 
     /// `sendfile` and its kin, as reads and writes. `None` if replay covers neither descriptor.
-    pub fn copy(&mut self, Copy { from, from_offset, to, to_offset, length }: Copy) -> Option<i64> {
+    pub fn copy(&mut self, call: &Call, copy: Copy) -> Option<i64> {
+        let Copy { from, from_offset, to, to_offset, length } = copy;
         self.files.get(from).or(self.files.get(to))?;
+        if self.files.regular(to).is_some_and(|file| file.appends.get()) {
+            // The kernel refuses to append this way.
+            return Some(call.execute());
+        }
         let mut chunk = vec![0u8; length.min(COPY_CHUNK)];
         let mut copied = 0;
         while copied < length {

@@ -333,6 +333,12 @@ impl Journal {
         self.upcoming_where(move |kind, _| kind == event as u8).map(|(_, entry)| entry)
     }
 
+    /// The same for those that also have the subject of `ask`.
+    pub fn upcoming_like<T: DeserializeOwned>(&mut self, ask: Ask) -> impl Iterator<Item = T> {
+        let events = self.upcoming_where(move |kind, _| kind == ask.event as u8);
+        events.filter(move |(subject, _)| subject == ask.subject).map(|(_, entry)| entry)
+    }
+
     /// The plans of the attempts still to be replayed that have the event and subject of `ask`.
     pub fn upcoming_attempts<T: DeserializeOwned>(&mut self, ask: Ask) -> impl Iterator<Item = T> {
         let attempts = self.upcoming_where(move |kind, detail| {

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use bincode::Options;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use undying_checkpoint::store::{self, Checkpoint, Store};
 use undying_log::sealed;
@@ -14,12 +15,14 @@ use undying_protocol::endpoint::Medium;
 use undying_protocol::stream::StreamId;
 use undying_tether::Tether;
 
-use super::{Guard, Session, read_ahead};
+use super::buffers::{self, Inputs};
+use super::{Guard, Session};
 
 /// The first items of a checkpoint, where the rank has any such state. No name from C has a zero
 /// byte. The number is the version of the encoding.
 const CHANNELS: &str = "\0channels 1";
 const READ_AHEAD: &str = "\0read-ahead 1";
+const OTHER_INPUTS: &str = "\0other inputs 1";
 
 #[derive(Debug, thiserror::Error)]
 pub enum CheckpointError {
@@ -50,6 +53,10 @@ pub struct Restored {
     pub items: Vec<(String, u64)>,
     file: sealed::Reader,
     tether: &'static Tether,
+}
+
+fn own_item(name: &'static str, value: &impl Serialize) -> io::Result<(&'static str, Vec<u8>)> {
+    Ok((name, bincode::options().serialize(value).map_err(io::Error::other)?))
 }
 
 fn lost(tether: &Tether, error: sealed::Error) -> ! {
@@ -158,7 +165,9 @@ impl Session {
         if let Some(channels) = restored.read_own(CHANNELS) {
             self.objects.channels = channels;
         }
-        read_ahead::restore(&restored.read_own(READ_AHEAD).unwrap_or_default());
+        let stdio = restored.read_own(READ_AHEAD).unwrap_or_default();
+        let others = restored.read_own(OTHER_INPUTS).unwrap_or_default();
+        buffers::restore(&Inputs { stdio, others });
         restored
     }
 
@@ -219,19 +228,14 @@ impl Session {
 }
 
 impl Guard {
-    /// What is still in a buffer of the C library would be lost by a jump, or written twice.
-    fn flush_stdio(&mut self) {
-        // SAFETY: a null stream asks libc to flush them all.
-        self.unlocked(|| unsafe { libc::fflush(std::ptr::null_mut()) });
-    }
-
     /// Ends the prologue. If this process is to go on from a checkpoint, it jumps there.
     pub fn end_prologue(&mut self) -> Result<Option<Restored>, CheckpointError> {
         if matches!(self.life.prologue, Prologue::Ended | Prologue::EndedButLost) {
             return Err(CheckpointError::Order("the prologue has already ended"));
         }
         self.check_is_quiet()?;
-        self.flush_stdio();
+        // A restore drops what stays unflushed here, since its checkpoint had flushed that.
+        let _ = self.flush_buffers();
         self.objects.end_prologue();
         let was_lost = self.life.prologue == Prologue::Lost;
         self.life.prologue = if was_lost { Prologue::EndedButLost } else { Prologue::Ended };
@@ -276,20 +280,27 @@ impl Guard {
                 return Err(CheckpointError::Order("the prologue has not been ended by a restore"));
             }
         }
-        self.flush_stdio();
+        let inputs = self.settle_buffers();
         self.life.checkpoints += 1;
         let tether = self.endpoint.medium.tether.filter(|tether| !tether.settings().solo);
         let Some(tether) = tether else { return Ok(()) };
         self.catch_up_on_relaying();
-        let (mut own, unread, encoding) = (Vec::new(), read_ahead::save(), bincode::options());
+        let Inputs { stdio, others } = match inputs {
+            Ok(inputs) => inputs,
+            Err(reason) => {
+                tether.notice(format!("a rank's checkpoints are not stored, since {reason}"));
+                return Ok(());
+            }
+        };
+        let mut own = Vec::new();
         if !self.objects.channels.is_unused() {
-            own.push((
-                CHANNELS,
-                encoding.serialize(&self.objects.channels).map_err(io::Error::other)?,
-            ));
+            own.push(own_item(CHANNELS, &self.objects.channels)?);
         }
-        if !unread.is_empty() {
-            own.push((READ_AHEAD, encoding.serialize(&unread).map_err(io::Error::other)?));
+        if !stdio.is_empty() {
+            own.push(own_item(READ_AHEAD, &stdio)?);
+        }
+        if others != Default::default() {
+            own.push(own_item(OTHER_INPUTS, &others)?);
         }
         let own = own.iter().map(|(name, bytes)| (*name, bytes.as_slice()));
         let items: Vec<_> = own.chain(items.iter().copied()).collect();

@@ -1,5 +1,6 @@
 //! This process as a rank: its endpoint, the lock around it, and its life from `MPI_Init` on.
 
+mod buffers;
 mod carrying;
 mod channels;
 mod checkpoints;
@@ -13,7 +14,6 @@ mod life;
 mod medium;
 mod notes;
 mod outcomes;
-mod read_ahead;
 mod snapshots;
 mod sockets;
 mod stub;

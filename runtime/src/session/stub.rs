@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use undying_log::{Seat, Start};
-use undying_os::process;
+use undying_os::{descriptor, process};
 use undying_protocol::control::Report;
 use undying_tether::Tether;
 
@@ -24,19 +24,6 @@ struct Origin {
 }
 
 static ORIGIN: OnceLock<Origin> = OnceLock::new();
-
-fn open_descriptors() -> Vec<i32> {
-    let flags = rustix::fs::OFlags::DIRECTORY | rustix::fs::OFlags::CLOEXEC;
-    let Ok(listing) = rustix::fs::open("/proc/self/fd", flags, rustix::fs::Mode::empty()) else {
-        return Vec::new();
-    };
-    let own = std::os::fd::AsRawFd::as_raw_fd(&listing);
-    let entries = rustix::fs::Dir::new(listing).into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
-        .filter(|&fd| fd != own)
-        .collect()
-}
 
 /// Whether starting the user's command again would redo something that a wrapper did for us.
 fn is_wrapped(tether: &Tether) -> bool {
@@ -56,7 +43,7 @@ fn is_wrapped(tether: &Tether) -> bool {
 pub(super) fn note_origin(tether: &'static Tether) {
     if tether.board().seat() == Seat::Open && is_wrapped(tether) {
         let directory = fs::read_link("/proc/self/cwd").ok();
-        let origin = ORIGIN.get_or_init(|| Origin { directory, descriptors: open_descriptors() });
+        let origin = ORIGIN.get_or_init(|| Origin { directory, descriptors: descriptor::all() });
         if undying_recorder::is_wanted_as_stub() && tether.board().take_seat() {
             announce(tether);
             serve(tether, origin);
@@ -104,8 +91,8 @@ extern "C" fn on_child(_: i32) {
 /// Drops what the program set up before `MPI_Init`, which is now the rank's alone.
 fn shed_program(origin: &Origin) {
     let _ = rustix::thread::set_name(c"undying-stub");
-    let own = undying_os::descriptor::first_high();
-    for descriptor in open_descriptors() {
+    let own = descriptor::first_high();
+    for descriptor in descriptor::all() {
         if descriptor < own && !origin.descriptors.contains(&descriptor) {
             // SAFETY: the program's code does not run on this thread again.
             unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };

@@ -1,6 +1,6 @@
 //! A rank's children neither hang the job nor join it, and finished ones do not run again.
 
-use undying_integration_tests::{Run, program};
+use undying_integration_tests::{Run, Signal, lines, program, resume};
 
 use super::{RANKS, assert_only_restarted, assert_same_results, rounds};
 
@@ -39,4 +39,46 @@ fn a_child_that_was_still_running_starts_again_and_the_user_is_told() {
     assert_only_restarted(&outcome, &[1, 1]);
     outcome.assert_says(&["rank 1 starts a child process again"]);
     assert_same_results(&outcome, &run.succeed());
+}
+
+pub fn launching(when: &str, command: &str) -> Run {
+    let run = Run::new(RANKS, program("launches.c")).args([when, command]).stdin(rounds(12));
+    run.with_fixed_strategies().env("UNDYING_SNAPSHOTS", "off")
+}
+
+#[test]
+fn a_child_of_the_set_up_that_cannot_be_left_out_changes_its_files_once() {
+    let append = "echo x >>out.$PMI_RANK";
+    for (when, command) in [("early", append), ("prologue", append), ("open", "cat >out.$PMI_RANK")]
+    {
+        let run = launching(when, command);
+        let outcome = run.clone().kill("rank:1@msg:25").succeed();
+        outcome.assert_says(&["whole job"]);
+        assert_same_results(&outcome, &run.succeed());
+    }
+}
+
+#[test]
+fn one_that_changes_no_file_runs_again() {
+    for (when, point) in [("early", "from the start"), ("prologue", "from its checkpoint")] {
+        let run = launching(when, "ls >/dev/null");
+        let outcome = run.clone().kill("rank:1@msg:25").succeed();
+        assert_only_restarted(&outcome, &[1]);
+        outcome.assert_says(&["rank 1", point]);
+        assert_same_results(&outcome, &run.succeed());
+    }
+}
+
+#[test]
+fn a_line_that_was_cut_in_the_middle_of_a_childs_changes_is_not_resumed() {
+    let job = Run::new(2, program("child_at_cut.c")).options(["--job-dir", "job"]).start();
+    job.wait_for("a line", |job| lines(&job.path("job")).pop());
+    job.feed("\n");
+    job.wait_for_stderr("it has run another", 1);
+    job.signal_all(Signal::KILL);
+    let stopped = job.finish();
+    let resumed = resume(&stopped.path("job")).stdin("\n").finish();
+    resumed.assert_exit(1);
+    resumed.assert_says(&["rank 0", "a child that changed files"]);
+    assert_eq!(stopped.file("out"), b"x\n");
 }

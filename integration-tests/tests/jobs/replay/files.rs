@@ -59,12 +59,25 @@ fn a_wrappers_pipe_and_redirections_get_each_byte_once() {
 }
 
 #[test]
+fn a_wrapper_that_runs_again_appends_once() {
+    let script = r#"r=$PMI_RANK; echo a >>notes.$r; cat input.$r >>notes.$r; /bin/echo b >>shared
+        echo c >built.$r; echo d >>built.$r; exec "$0""#;
+    let run = Run::new(RANKS, "sh").args(["-c", script]).arg(program("files_stdio.c"));
+    let run = with_inputs(run).stdin(rounds(20)).env("UNDYING_SNAPSHOTS", "off");
+    let outcome = run.clone().kill("rank:1@msg:20").kill("rank:1@msg:30").succeed();
+    assert_only_restarted(&outcome, &[1, 1]);
+    assert_eq!(outcome.file("built.1"), b"c\nd\n");
+    assert_same_results(&outcome, &run.succeed());
+}
+
+#[test]
 fn a_restarted_wrapper_that_empties_or_removes_the_output_loses_none_of_it() {
     let binary = program("files_stdio.c");
     let scripts = [
         r#""$0" >out.$PMI_RANK; :"#,
         r#""$0" | cat >out.$PMI_RANK"#,
         r#"rm -f log.$PMI_RANK; "$0"; :"#,
+        r#""$0" | cat >>out.$PMI_RANK"#,
     ];
     for script in scripts {
         let run = with_inputs(Run::new(RANKS, "bash").args(["-c", script]).arg(&binary));
@@ -76,7 +89,8 @@ fn a_restarted_wrapper_that_empties_or_removes_the_output_loses_none_of_it() {
         job.find(1, "undying-stub").kill();
         job.feed(rounds(10));
         let outcome = job.succeed();
-        assert_eq!(outcome.stderr.contains("diverged"), script.starts_with("rm"), "{outcome}");
+        let needs_rollback = script.starts_with("rm") || script.contains(">>");
+        assert_eq!(outcome.stderr.contains("diverged"), needs_rollback, "{outcome}");
         assert_same_results(&outcome, &run.stdin(rounds(20)).succeed());
     }
 }

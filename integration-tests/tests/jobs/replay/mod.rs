@@ -1,11 +1,13 @@
 //! A kill leaves no trace in what a rank reads, draws, writes or starts.
 
+mod buffers;
 mod children;
 mod files;
 mod hosts;
 mod input;
 mod sources;
 mod unrecorded;
+mod unseen;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;

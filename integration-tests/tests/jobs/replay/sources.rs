@@ -61,13 +61,3 @@ fn a_deadline_from_a_replayed_reading_is_as_far_off_as_it_was() {
     let run = Run::new(RANKS, program("deadline.c")).stdin(rounds(5));
     assert_only_restarted(&run.kill("rank:1@msg:7").succeed(), &[1]);
 }
-
-#[test]
-fn without_dispatch_the_user_is_told_once_and_messages_are_still_replayed() {
-    let run = Run::bare(program_built_by(&["cc"], "without_dispatch.c")).option(undying());
-    let run = run.options(["run", "-n", "3"]).arg(program("rounds.c")).arg("30");
-    let outcome = run.clone().kill("rank:1@msg:40").succeed();
-    assert_eq!(outcome.stderr.matches("lacks syscall user dispatch").count(), 1, "{outcome}");
-    assert_only_restarted(&outcome, &[1]);
-    assert_same_results(&outcome, &run.succeed());
-}
