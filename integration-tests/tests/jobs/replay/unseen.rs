@@ -5,11 +5,14 @@ use undying_integration_tests::{Outcome, Run, program, program_built_by, undying
 use super::children::launching;
 use super::{assert_only_restarted, assert_same_results};
 
-fn unwatched_children() -> [(Run, &'static str); 4] {
+fn unwatched_children() -> [(Run, &'static str); 5] {
     let append = program_built_by(&["cc", "-static"], "append.c");
     let statically = format!("'{}' out.$PMI_RANK", append.display());
+    let alone =
+        format!("'{}' out.$PMI_RANK alone", program_built_by(&["cc"], "append.c").display());
     [
         (launching("rounds", &statically), "statically linked"),
+        (launching("rounds", &alone), "takes over its system calls"),
         (launching("rounds", "env -i sh -c \"echo x >>out.$PMI_RANK\""), "environment"),
         (launching("rounds", "LD_PRELOAD= sh -c 'echo x >>out.$PMI_RANK'"), "LD_PRELOAD"),
         (launching("bare", "echo x >>out"), "environment"),
