@@ -122,5 +122,17 @@ static void what_is_left_out_says_so(void) {
 #endif
 }
 
+static void the_tools_interface_only_returns_codes(void) {
+    int count;
+    CHECK(class_of(MPI_T_cvar_get_num(&count)) == MPI_T_ERR_NOT_INITIALIZED);
+#ifdef UNDYING
+    char text[MPI_MAX_ERROR_STRING];
+    CHECK(MPI_T_init_thread(MPI_THREAD_SINGLE, &count) == MPI_T_ERR_CANNOT_INIT);
+    MPI_Error_string(MPI_T_ERR_CANNOT_INIT, text, &count);
+    CHECK(strstr(text, "tools interface"));
+#endif
+    CHECK(handled == 0);
+}
+
 MAIN(install_handler, bad_arguments, truncation, a_freed_communicators_handler_answers_for_what_is_pending,
-     what_is_left_out_says_so)
+     what_is_left_out_says_so, the_tools_interface_only_returns_codes)

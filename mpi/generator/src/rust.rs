@@ -42,6 +42,13 @@ pub fn entry_points() -> String {
             );
             let names = names.join(", ");
             let body = match (section.key, function.value) {
+                // The tools interface only returns codes: it has no error handlers.
+                ("", _) if function.name == "MPI_T_init_thread" => {
+                    "crate::abi::MPI_T_ERR_CANNOT_INIT".into()
+                }
+                ("", _) if function.name.starts_with("MPI_T_") => {
+                    "crate::abi::MPI_T_ERR_NOT_INITIALIZED".into()
+                }
                 ("", _) => format!(
                     "unsupported({:?}, {}, {:?})",
                     function.name,

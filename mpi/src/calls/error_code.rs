@@ -138,6 +138,9 @@ fn meaning(class: i32) -> &'static str {
         MPI_ERR_VALUE_TOO_LARGE => "value too large",
         MPI_ERR_ERRHANDLER => "invalid error handler",
         MPI_ERR_ABI => "ABI error",
+        MPI_T_ERR_CANNOT_INIT | MPI_T_ERR_NOT_INITIALIZED => {
+            "the tools interface is not supported by Undying"
+        }
         MPI_ERR_ACCESS..=MPI_ERR_FILE
         | MPI_ERR_IO
         | MPI_ERR_NO_SPACE

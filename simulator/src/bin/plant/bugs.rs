@@ -18,7 +18,7 @@ const SCENARIOS: &str = "test --package undying-simulator --lib";
 const PROTOCOL: &str = "test --package undying-protocol --lib";
 const LOOM: &str = "test --package undying-log --test loom";
 
-const RECEIVE: &str = "protocol/src/endpoint/receive.rs";
+const FATE: &str = "protocol/src/endpoint/receive/fate.rs";
 const LEDGER: &str = "protocol/src/ledger.rs";
 
 pub const BUGS: &[Bug] = &[
@@ -39,18 +39,19 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "trim-one-message-too-far",
         check: SCHEDULES,
-        file: RECEIVE,
+        file: "protocol/src/endpoint/receive/inbound.rs",
         right: ".chain(self.pending.oldest(source))",
         wrong: ".chain(self.pending.oldest(source).map(|start| start.plus(32)))",
     },
     Bug {
         name: "send-before-the-determinant-is-stored",
         check: SCHEDULES,
-        file: RECEIVE,
-        right: "    fn bind(&mut self, key: usize, pattern: &Pattern, posting: Posting, message: Logged) {",
-        wrong: "    fn bind(&mut self, key: usize, pattern: &Pattern, posting: Posting, mut message: Logged) {
-                self.acknowledge(&message.header);
-                message.header.synchronous = false;",
+        file: "protocol/src/endpoint/receive/arrival.rs",
+        right: "if pattern.source.is_none() {",
+        wrong: "self.acknowledge(&message.header);
+                let mut message = message;
+                message.header.synchronous = false;
+                if pattern.source.is_none() {",
     },
     Bug {
         name: "show-a-poll-that-is-not-stored",
@@ -90,7 +91,7 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "number-a-collectives-receives",
         check: SCHEDULES,
-        file: RECEIVE,
+        file: FATE,
         right: "u64::from(pattern.class != Class::Background)",
         wrong: "1",
     },
@@ -197,7 +198,7 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "cancel-a-receive-that-sent-a-receipt",
         check: SCENARIOS,
-        file: "protocol/src/endpoint/receive.rs",
+        file: FATE,
         right: "self.record_matches_from(peer);",
         wrong: "",
     },
