@@ -3,31 +3,16 @@
  * Does much that differs from run to run: wildcard receives, polls, clocks, random numbers and a
  * nonblocking collective. The ranks check that they agree on all of it, and what they print and
  * write does not depend on it. It sleeps for a millisecond a round. */
-#include <inttypes.h>
-#include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/random.h>
 #include <unistd.h>
 
-static int rank, size;
-
-static uint64_t mix(uint64_t state, uint64_t word) {
-    state = (state ^ word) * 0x9e3779b97f4a7c15u;
-    return state ^ state >> 29;
-}
-
-static void require(int condition, const char *what) {
-    if (condition) return;
-    fprintf(stderr, "rank %d: %s\n", rank, what);
-    MPI_Abort(MPI_COMM_WORLD, 1);
-}
+#include "stepped.h"
 
 /* Rank 0 answers the others in the order in which they come. Returns what this rank saw. */
 static uint64_t trade(int round) {
     uint64_t mine, theirs, seen = 0;
     MPI_Status status;
-    require(getrandom(&mine, sizeof mine, 0) == sizeof mine, "no randomness");
+    REQUIRE(getrandom(&mine, sizeof mine, 0) == sizeof mine);
     if (rank > 0) {
         MPI_Ssend(&mine, 1, MPI_UINT64_T, 0, round, MPI_COMM_WORLD);
         MPI_Recv(&theirs, 1, MPI_UINT64_T, 0, round, MPI_COMM_WORLD, &status);
@@ -51,7 +36,7 @@ static void check_agreement(uint64_t history, uint64_t *polls) {
         MPI_Test(&request, &done, MPI_STATUS_IGNORE);
     }
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    require(all == 0, "the ranks disagree about the past");
+    REQUIRE(all == 0);
 }
 
 /* Reads the count that was saved last, and replaces it by way of a rename. */
@@ -61,19 +46,17 @@ static void save(int count) {
     sprintf(name, "saved.%d", rank);
     sprintf(draft, "%s.new", name);
     FILE *file = fopen(name, "r");
-    if (file) require(fscanf(file, "%d", &last) == 1 && fclose(file) == 0, "cannot read back");
-    require(last == count - 1, "the saved file is from another time");
-    require((file = fopen(draft, "w")) != NULL, "cannot save");
+    if (file) REQUIRE(fscanf(file, "%d", &last) == 1 && fclose(file) == 0);
+    REQUIRE(last == count - 1);
+    REQUIRE((file = fopen(draft, "w")) != NULL);
     fprintf(file, "%d\n", count);
-    require(fclose(file) == 0 && rename(draft, name) == 0, "cannot rename");
+    REQUIRE(fclose(file) == 0 && rename(draft, name) == 0);
 }
 
 int main(int argc, char **argv) {
     char name[32];
     uint64_t history = 0, polls = 0, most;
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    join();
     sprintf(name, "trace.%d", rank);
     FILE *trace = fopen(name, "a");
     for (int round = 1; round <= atoi(argv[1]); round++) {

@@ -26,14 +26,15 @@ mod usage;
 pub use job::Job;
 pub use lab::Lab;
 pub use outcome::Outcome;
-pub use processes::Process;
+pub use processes::{Process, descriptors};
 pub use programs::{
-    installed, lammps, program, program_built_by, python, root, rust_example, source, undying,
+    installed, lammps, program, program_built_by, program_built_with, python, root, rust_example,
+    source, undying,
 };
 pub use run::{Run, Transport};
 pub use rustix::process::Signal;
 pub use stepper::Stepper;
-pub use store::{files_in, lines, resume};
+pub use store::{files_in, lines, resume, start_until, stopped_at};
 pub use usage::Usage;
 
 /// Makes `NAME::shared_memory` and `NAME::tcp` tests of each `fn NAME(transport: Transport)`.

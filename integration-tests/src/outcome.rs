@@ -76,6 +76,11 @@ impl Outcome {
         assert!(self.stderr.lines().any(says), "no line of stderr has {words:?}\n{self}");
     }
 
+    #[track_caller]
+    pub fn assert_never_says(&self, text: &str) {
+        assert!(!self.stderr.contains(text), "stderr has {text:?}\n{self}");
+    }
+
     pub fn sorted_lines(&self) -> Vec<&str> {
         let mut lines: Vec<_> = self.stdout.lines().collect();
         lines.sort_unstable();
@@ -93,14 +98,20 @@ impl Outcome {
         self.assert_lines("stdout, sorted,", &found, &wanted);
     }
 
-    /// The same lines on stdout, and those that start with `rank N ` in the same order for each N.
+    /// The same lines on stdout, and each rank's in the same order.
     #[track_caller]
     pub fn assert_same_lines_by_rank(&self, expected: &Outcome, ranks: u32) {
+        self.assert_same_lines_of_ranks(expected, ranks);
+        self.assert_same_lines(expected);
+    }
+
+    /// Compares only the lines that start with `rank N `, in order for each N.
+    #[track_caller]
+    pub fn assert_same_lines_of_ranks(&self, expected: &Outcome, ranks: u32) {
         for rank in 0..ranks {
             let [found, wanted] = [self, expected].map(|outcome| outcome.lines_of(rank));
             self.assert_lines(&format!("rank {rank} of stdout"), &found, &wanted);
         }
-        self.assert_same_lines(expected);
     }
 
     /// The lines of stdout that start with `rank N `.

@@ -22,13 +22,15 @@ pub fn isolation() -> &'static [&'static str] {
     if *ALLOWED { &UNSHARE } else { &["env"] }
 }
 
+/// Keeps a job on MPICH's own library to shared memory and loopback.
+pub fn isolated(run: Run) -> Run {
+    run.env("UCX_TLS", "self,sm").under(isolation())
+}
+
 /// A job under Debian's MPICH, on shared memory.
 pub fn mpich(ranks: u32, program: impl AsRef<OsStr>) -> Run {
-    Run::bare(isolation()[0])
-        .options(&isolation()[1..])
-        .option("mpiexec.mpich")
+    isolated(Run::bare("mpiexec.mpich"))
         .options(HYDRA_OPTIONS)
         .options(["-n", &ranks.to_string()])
-        .env("UCX_TLS", "self,sm")
         .arg(program)
 }

@@ -1,6 +1,7 @@
 //! Finding a job's processes, wherever they have been reparented to.
 
 use std::fs;
+use std::path::PathBuf;
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -26,6 +27,25 @@ impl Process {
     pub fn kill(&self) {
         assert!(self.signal(Signal::KILL), "{self:?} had already gone");
     }
+
+    /// A number from `/proc/PID/status`. Sizes are in KiB.
+    pub fn status(&self, field: &str) -> u64 {
+        figure(self.pid, "status", field).unwrap_or_else(|| panic!("{self:?} has no {field}"))
+    }
+}
+
+/// The number after `FIELD:` in one of a process's files in `/proc`.
+pub(crate) fn figure(pid: i32, file: &str, field: &str) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
+    let value = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    value.split_whitespace().next()?.parse().ok()
+}
+
+/// Each descriptor's path in `/proc`, and what it refers to.
+pub fn descriptors(pid: i32) -> Vec<(PathBuf, String)> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let target = |path: PathBuf| Some((path.clone(), path.read_link().ok()?.display().to_string()));
+    entries.filter_map(|entry| target(entry.path())).collect()
 }
 
 /// The processes whose [`MARKER`] is `job`. A zombie has no environment, and so is not among them.

@@ -55,13 +55,18 @@ pub fn source(name: &str) -> PathBuf {
 
 /// Compiles `programs/NAME`: C and C++ against our header, Fortran against MPICH's modules.
 pub fn program(name: &str) -> PathBuf {
-    let undying = undying().to_str().expect("the workspace's path is UTF-8");
     match name.rsplit('.').next() {
-        Some("c") => program_built_by(&[undying, "cc"], name),
-        Some("cpp") => program_built_by(&[undying, "c++"], name),
+        Some("c") => program_built_with(&["cc"], name),
+        Some("cpp") => program_built_with(&["c++"], name),
         Some("f90") => program_built_by(&["mpif90.mpich"], name),
         _ => panic!("no compiler for {name}"),
     }
+}
+
+/// Compiles `programs/NAME` with one of the binary's compilers, such as `cc`, and its flags.
+pub fn program_built_with(words: &[&str], name: &str) -> PathBuf {
+    let undying = undying().to_str().expect("the workspace's path is UTF-8");
+    program_built_by(&[&[undying], words].concat(), name)
 }
 
 /// Compiles `programs/NAME` with a command and its flags. Each such command has its own cache.

@@ -81,6 +81,10 @@ impl Run {
         self.option("--kill").option(fault)
     }
 
+    pub fn kills(self, faults: impl IntoIterator<Item: AsRef<OsStr>>) -> Run {
+        faults.into_iter().fold(self, Run::kill)
+    }
+
     /// Adds a word after the program's name.
     pub fn arg(mut self, word: impl AsRef<OsStr>) -> Run {
         self.command.push(word.as_ref().into());

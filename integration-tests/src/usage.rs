@@ -1,9 +1,9 @@
 //! What a running job takes of the machine.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use crate::Job;
+use crate::processes::{descriptors, figure};
 
 /// Bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,25 +33,13 @@ impl Usage {
 impl Job {
     pub fn usage(&self) -> Usage {
         let mut usage = Usage::default();
-        for entry in fs::read_dir(format!("/proc/{}/fd", self.launcher_pid()))
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            let (Ok(target), Ok(file)) = (entry.path().read_link(), fs::metadata(entry.path()))
-            else {
-                continue;
-            };
-            if file.is_file() && file.nlink() == 0 {
-                let in_memory = target.to_string_lossy().starts_with("/memfd:");
+        for (path, target) in descriptors(self.launcher_pid()) {
+            if let Some(file) = path.metadata().ok().filter(|it| it.is_file() && it.nlink() == 0) {
+                let in_memory = target.starts_with("/memfd:");
                 *if in_memory { &mut usage.log } else { &mut usage.disk } += file.blocks() * 512;
             }
         }
-        let private = |pid| {
-            let table = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-            let line = table.lines().find_map(|line| line.strip_prefix("Pss_Anon:"))?;
-            Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
-        };
+        let private = |pid| Some(figure(pid, "smaps_rollup", "Pss_Anon")? << 10);
         usage.processes = self.processes().iter().filter_map(|process| private(process.pid)).sum();
         usage
     }

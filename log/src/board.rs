@@ -177,7 +177,7 @@ pub struct Board {
     pub self_inflicted: AtomicBool,
     /// How many snapshots the rank has taken, or has been asked for and declined.
     pub snapshot_rounds: AtomicU64,
-    /// How long the daemon waits before it asks for the next snapshot, in ms; 0 for never.
+    /// How long the daemon waits before it asks for the next snapshot, in ms.
     pub snapshot_interval: AtomicU64,
 }
 

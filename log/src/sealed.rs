@@ -180,8 +180,7 @@ impl Reader {
     /// Shows `visit` the next section piece by piece, with each piece's offset, and returns its size.
     /// The pieces are only known to be right once this returns.
     pub fn stream_section(&mut self, mut visit: impl FnMut(usize, &[u8])) -> Result<usize, Error> {
-        self.section = self.offset;
-        let size = u64::from_le_bytes(self.array()?);
+        let size = self.begin_section()?;
         self.offset = (self.offset + FRAMING_BYTES).saturating_add(size);
         if self.offset > self.length {
             return Err(self.error(Fault::Truncated(self.section)));
@@ -230,23 +229,29 @@ impl Reader {
 
     /// Like [`Reader::section`], with no copy, for a section that is known to be at most `most` bytes.
     pub fn section_into(&mut self, bytes: &mut Vec<u8>, most: usize) -> Result<(), Error> {
-        self.section = self.offset;
-        let size = u64::from_le_bytes(self.array()?);
+        let size = self.begin_section()?;
         if size > most as u64 {
             return Err(self.damaged());
         }
         bytes.resize(size as usize, 0);
-        self.offset += FRAMING_BYTES + size;
-        self.read(bytes)?;
-        if self.array()? == checksum(bytes) { Ok(()) } else { Err(self.damaged()) }
+        self.finish_section(bytes)
     }
 
     /// Reads the next section, which must have the size of `into`, straight to where it belongs.
     pub fn section_onto(&mut self, into: &mut [u8]) -> Result<(), Error> {
-        self.section = self.offset;
-        if u64::from_le_bytes(self.array()?) != into.len() as u64 {
+        if self.begin_section()? != into.len() as u64 {
             return Err(self.damaged());
         }
+        self.finish_section(into)
+    }
+
+    /// Reads the next section's size.
+    fn begin_section(&mut self) -> Result<u64, Error> {
+        self.section = self.offset;
+        self.array().map(u64::from_le_bytes)
+    }
+
+    fn finish_section(&mut self, into: &mut [u8]) -> Result<(), Error> {
         self.offset += FRAMING_BYTES + into.len() as u64;
         self.read(into)?;
         if self.array()? == checksum(into) { Ok(()) } else { Err(self.damaged()) }

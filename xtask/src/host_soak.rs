@@ -95,9 +95,7 @@ fn soak_one(seed: u64, count: &mut Count) {
     let mut trial = Trial { job: Stepper::start(&lab.on("head", run)), lab, name, dice, count };
     (0..BLOWS_PER_JOB).for_each(|_| trial.strike());
     let (outcome, clean) = trial.job.finish_beside(clean);
-    for rank in 0..RANKS {
-        outcome.assert_lines("a rank's lines", &outcome.lines_of(rank), &clean.lines_of(rank));
-    }
+    outcome.assert_same_lines_of_ranks(&clean, RANKS);
     count.kills += outcome.restarted_ranks().len() + outcome.restarted_daemons().len();
     count.restarts += outcome.stderr.matches("restarting the whole job").count();
 }

@@ -7,10 +7,10 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use rustix::fs::{Advice, fadvise};
-use undying_integration_tests::{root, source};
+use undying_integration_tests::source;
 
 use crate::bench::target;
-use crate::{Result, run};
+use crate::{Result, given_or_built, run};
 
 const RANKS: u64 = 2;
 
@@ -62,10 +62,7 @@ fn measure(undying: &Path, job_dir: &Path, view: &str) -> Result<(f64, f64)> {
 }
 
 pub fn main(options: &Options) -> Result<()> {
-    run(Command::new(env!("CARGO"))
-        .args(["build", "--release", "-p", "undying"])
-        .current_dir(root()))?;
-    let undying = target().join("release/undying");
+    let undying = given_or_built(None)?;
     let home = tempfile::tempdir_in(options.directory.clone().unwrap_or_else(target))?;
     let (program, job_dir) = (home.path().join("inspected"), home.path().join("job"));
     run(Command::new(&undying).args(["cc", "-O2", "-o"]).arg(&program).arg(source("inspected.c")))?;

@@ -10,7 +10,7 @@ use undying_integration_tests::{
 };
 
 use crate::bench::{Samples, target};
-use crate::{Result, run};
+use crate::{Result, given_or_built, run};
 
 const RANKS: u32 = 2;
 /// A look at a job's memory walks its page tables, so it is taken no more often than this.
@@ -43,9 +43,7 @@ pub struct Options {
 
 pub fn main(options: &Options) -> Result<()> {
     run(&mut Command::new(root().join(".ci/install")))?;
-    run(Command::new(env!("CARGO"))
-        .args(["build", "--release", "--package", "undying"])
-        .current_dir(root()))?;
+    given_or_built(None)?;
     for case in if options.cases.is_empty() { Case::value_variants() } else { &options.cases } {
         match case {
             Case::Stall => stall(),

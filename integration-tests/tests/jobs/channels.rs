@@ -1,7 +1,7 @@
 //! Engines, brackets and streams from C, on every rung. The programs check their own results.
 
 use undying_integration_tests::{
-    Outcome, Run, Signal, Stepper, Transport, on_both_transports, program, undying,
+    Outcome, Run, Stepper, Transport, on_both_transports, program, resume, stopped_at, undying,
 };
 
 use crate::hosts::kill_host_of;
@@ -27,10 +27,8 @@ fn channels(ranks: u32, shape: [&str; 2]) -> Run {
 fn assert_finished(outcome: &Outcome, ranks: u32, rounds: usize) {
     let finished = outcome.stdout.matches(&format!(" did {rounds} rounds")).count();
     assert_eq!(finished, ranks as usize, "{outcome}");
-    assert!(
-        !outcome.stderr.contains("diverged") && !outcome.stderr.contains("whole job"),
-        "{outcome}"
-    );
+    outcome.assert_never_says("diverged");
+    outcome.assert_never_says("whole job");
 }
 
 fn the_rules_hold(transport: Transport) {
@@ -53,7 +51,7 @@ fn ranks_come_back_from_main_and_from_checkpoints(transport: Transport) {
         channels(RANKS, RELAYED).arg("40").transport(transport).env("UNDYING_SNAPSHOTS", "off");
     let kills =
         ["rank:0@msg:3", "rank:3@msg:40", "daemon:2@msg:150", "rank:1@msg:400", "rank:4@msg:401"];
-    let outcome = kills.into_iter().fold(run, Run::kill).succeed();
+    let outcome = run.kills(kills).succeed();
     assert_finished(&outcome, RANKS, 40);
     assert_eq!(outcome.restarted_ranks(), [0, 1, 3, 4], "{outcome}");
     outcome.assert_says(&["rank 3", "from the start"]);
@@ -75,14 +73,8 @@ fn ranks_come_back_from_snapshots(transport: Transport) {
 }
 
 fn a_job_resumes_with_traffic_in_flight(transport: Transport) {
-    let run = channels(RANKS, RELAYED).arg("40").transport(transport).options(["--job-dir", "job"]);
-    let job = run.env("STOP_AT", "25").start();
-    job.wait_for_stderr(" waits", RANKS as usize);
-    job.wait_for("a line", |job| undying_integration_tests::lines(&job.path("job")).pop());
-    job.signal_launcher(Signal::TERM);
-    let first = job.finish();
-    let resume = Run::bare(undying()).option("resume").kill("rank:2@msg:450");
-    let rest = resume.arg(first.path("job")).succeed();
+    let first = stopped_at(channels(RANKS, RELAYED).arg("40").transport(transport), RANKS, 25);
+    let rest = resume(&first.path("job")).kill("rank:2@msg:450").succeed();
     assert_finished(&rest, RANKS, 40);
     assert_eq!(rest.restarted_ranks(), [2], "{rest}");
 }
@@ -104,5 +96,5 @@ fn ranks_migrate_and_lose_their_host_inside_a_bracket() {
     outcome.assert_same_lines(&clean);
     outcome.assert_says(&["host b was lost"]);
     assert_eq!(outcome.stdout.lines().count(), 4, "{outcome}");
-    assert!(!outcome.stderr.contains("whole job"), "{outcome}");
+    outcome.assert_never_says("whole job");
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use undying_integration_tests::{
     Job, Outcome, Run, Signal, Transport, files_in, lines, on_both_transports, program, resume,
-    rust_example,
+    rust_example, start_until,
 };
 
 const RANKS: u32 = 3;
@@ -29,12 +29,6 @@ fn run() -> Run {
 
 static CLEAN: LazyLock<Outcome> = LazyLock::new(|| run().succeed());
 
-fn start_until(run: Run, step: u64) -> Job {
-    let job = run.env("STOP_AT", step.to_string()).start();
-    job.wait_for_stderr(" waits", RANKS as usize);
-    job
-}
-
 fn kill_everything(job: Job) -> Outcome {
     job.signal_all(Signal::KILL);
     job.finish()
@@ -42,7 +36,7 @@ fn kill_everything(job: Job) -> Outcome {
 
 /// A job that was stopped as at a time limit, with two committed lines.
 fn stopped(run: Run) -> Outcome {
-    let job = start_until(run, 65);
+    let job = start_until(run, RANKS, 65);
     job.wait_for("two lines", |job| (lines(&job.path("job")).len() == 2).then_some(()));
     job.signal_launcher(Signal::TERM);
     let outcome = job.finish();
@@ -94,8 +88,7 @@ fn misuse_gets_an_error_code_and_a_reason() {
 
 fn a_rank_without_snapshots_goes_back_alone(transport: Transport) {
     let faults = ["rank:1@msg:150", "rank:0@msg:400", "rank:1@msg:300"];
-    let outcome =
-        faults.iter().fold(run().transport(transport).env("THREADED", "1"), Run::kill).succeed();
+    let outcome = run().transport(transport).env("THREADED", "1").kills(faults).succeed();
     assert_eq!(outcome.restarted_ranks(), [0, 1, 1], "{outcome}");
     assert_eq!(outcome.stderr.matches("restarting it from its checkpoint").count(), 3, "{outcome}");
     outcome.assert_says(&["rank 0 was restored at step"]);
@@ -108,8 +101,7 @@ fn a_checkpoint_keeps_what_the_c_library_has_read_ahead() {
     let numbers: String = (0..60).map(|number| format!("{number:200}\n")).collect();
     let run = Run::new(2, program("read_ahead.c")).file("table", numbers.clone()).stdin(numbers);
     let faults = ["rank:0@msg:10", "rank:0@msg:14", "rank:1@msg:30", "rank:0@msg:50"];
-    let outcome =
-        faults.iter().fold(run.clone().env("UNDYING_SNAPSHOTS", "off"), Run::kill).succeed();
+    let outcome = run.clone().env("UNDYING_SNAPSHOTS", "off").kills(faults).succeed();
     assert_eq!(outcome.stderr.matches("restarting it from its checkpoint").count(), 4, "{outcome}");
     outcome.assert_same_lines_by_rank(&run.succeed(), 2);
 }
@@ -139,7 +131,7 @@ fn a_rust_program_keeps_serde_values() {
 
 #[test]
 fn a_divergence_takes_the_job_back_to_its_last_line() {
-    let job = start_until(run().env("THREADED", "1").env("FICKLE_AT", "62"), 64);
+    let job = start_until(run().env("THREADED", "1").env("FICKLE_AT", "62"), RANKS, 64);
     job.wait_for("a line", |job| lines(&job.path("job")).pop());
     job.find(1, "checkpoints").signal(Signal::KILL);
     job.wait_for_stderr("restarting the whole job from its last committed line", 1);
@@ -151,13 +143,13 @@ fn a_divergence_takes_the_job_back_to_its_last_line() {
 }
 
 fn a_resumed_job_can_be_resumed(transport: Transport) {
-    let job = start_until(run().transport(transport), 45);
+    let job = start_until(run().transport(transport), RANKS, 45);
     let job_dir = job.path("job");
     job.wait_for("a line", |_| lines(&job_dir).pop());
     let first = kill_everything(job);
 
     let newest = lines(&job_dir).pop();
-    let job = start_until(resume(&job_dir), 95);
+    let job = start_until(resume(&job_dir), RANKS, 95);
     job.wait_for("a newer line", |_| {
         lines(&job_dir).pop().filter(|line| Some(line) != newest.as_ref())
     });
@@ -282,7 +274,7 @@ fn what_cannot_be_resumed_is_refused_and_left_as_it_is() {
     spoil(&lines(&job_dir), &|_| None, &["no committed line", "--from-start"]);
     assert_refused(Run::new(1, "true").option("--job-dir").option(&job_dir), &["undying resume"]);
 
-    let running = start_until(resume(&job_dir), 100);
+    let running = start_until(resume(&job_dir), RANKS, 100);
     assert_refused(resume(&job_dir), &["another job is using"]);
     let second = kill_everything(running);
     assert_continues(&[&first, &second, &resume(&job_dir).succeed()], &CLEAN);
@@ -303,7 +295,7 @@ fn a_changed_input_stops_the_resume_and_keeps_the_checkpoints() {
 
 #[test]
 fn from_the_start_puts_the_files_back_and_runs_it_all() {
-    let first = kill_everything(start_until(run(), 5));
+    let first = kill_everything(start_until(run(), RANKS, 5));
     assert_refused(resume(&first.path("job")), &["no committed line"]);
     let again = resume(&first.path("job")).option("--from-start").stdin("23\n").succeed();
     again.assert_same_lines_by_rank(&CLEAN, RANKS);

@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 
 use undying_integration_tests::{
-    Job, Outcome, Run, Signal, Transport, on_both_transports, program, undying,
+    Job, Run, Signal, Transport, on_both_transports, program, undying,
 };
 
 on_both_transports!(
@@ -17,11 +17,6 @@ on_both_transports!(
 
 fn ending(transport: Transport, how: &str, number: i32) -> Run {
     Run::new(3, program("endings.c")).transport(transport).arg(how).arg(number.to_string())
-}
-
-#[track_caller]
-fn assert_nobody_restarted(outcome: &Outcome) {
-    assert!(!outcome.stderr.contains("restarting"), "{outcome}");
 }
 
 fn a_crash_is_retried_once_and_then_ends_the_job(transport: Transport) {
@@ -68,7 +63,7 @@ fn mpi_abort_ends_the_job_with_its_code(transport: Transport) {
     outcome.assert_exit(42);
     outcome.assert_says(&["rank 1", "MPI_Abort"]);
     assert_eq!(outcome.stdout, "last words\n");
-    assert_nobody_restarted(&outcome);
+    outcome.assert_never_says("restarting");
 }
 
 #[test]
@@ -82,7 +77,7 @@ fn an_exit_code_is_the_jobs(transport: Transport) {
         let outcome = ending(transport, how, 7).finish();
         outcome.assert_exit(7);
         outcome.assert_says(&["rank 1", "7"]);
-        assert_nobody_restarted(&outcome);
+        outcome.assert_never_says("restarting");
     }
 }
 
@@ -90,7 +85,7 @@ fn exit_zero_without_finalize_is_an_error(transport: Transport) {
     let outcome = ending(transport, "exit", 0).finish();
     assert!(!outcome.status.success(), "{outcome}");
     outcome.assert_says(&["rank 1", "MPI_Finalize"]);
-    assert_nobody_restarted(&outcome);
+    outcome.assert_never_says("restarting");
 }
 
 #[test]
@@ -115,7 +110,7 @@ fn interrupt(transport: Transport, signal: Signal, send: fn(&Job, Signal)) {
     let outcome = job.finish();
     let reported = outcome.status.signal().or(outcome.status.code().map(|code| code - 128));
     assert_eq!(reported, Some(signal.as_raw()), "{outcome}");
-    assert_nobody_restarted(&outcome);
+    outcome.assert_never_says("restarting");
     assert_eq!(outcome.temporary_files(), Vec::<std::path::PathBuf>::new());
 }
 

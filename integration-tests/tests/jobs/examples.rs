@@ -1,7 +1,7 @@
 //! The demos, the examples, and through them the Rust API. Each checks its own result.
 
 use undying_integration_tests::{
-    Run, Transport, on_both_transports, program_built_by, python, root, rust_example, undying,
+    Run, Transport, on_both_transports, program, python, root, rust_example, undying,
 };
 
 const DEMOS: [&str; 7] = ["heat", "cg", "farm", "rootless", "vote", "sections", "brackets"];
@@ -46,9 +46,7 @@ fn the_rust_api_needs_no_launcher() {
 
 fn the_c_example_survives_a_kill(transport: Transport) {
     let source = root().join("examples/c/auction.c");
-    let compiler = [undying().to_str().unwrap(), "cc"];
-    let run =
-        Run::new(4, program_built_by(&compiler, source.to_str().unwrap())).transport(transport);
+    let run = Run::new(4, program(source.to_str().unwrap())).transport(transport);
     let outcome = run.clone().kill("rank:2@msg:100").kill("rank:0@msg:302").succeed();
     assert!(outcome.stdout.contains("has won") && outcome.restarted_ranks() == [0, 2], "{outcome}");
     outcome.assert_same_lines(&run.succeed());

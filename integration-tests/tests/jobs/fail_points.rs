@@ -39,7 +39,7 @@ fn survives(run: Run, points: &[&str], mut provoke: impl FnMut(&mut Stepper)) {
     }
     let (outcome, clean) = job.finish_beside(traffic(256, 4));
     outcome.assert_same_lines_by_rank(&clean, 2);
-    assert!(!outcome.stderr.contains("whole job"), "{outcome}");
+    outcome.assert_never_says("whole job");
 }
 
 fn step(job: &mut Stepper) {

@@ -11,12 +11,12 @@ on_both_transports!(a_pause_restarts_nobody, hang_timeout_restarts_a_stopped_ran
 #[track_caller]
 fn assert_unharmed(outcome: &Outcome) {
     rounds::assert_fault_free(outcome);
-    assert!(!outcome.stderr.contains("restarting"), "{outcome}");
+    outcome.assert_never_says("restarting");
 }
 
 fn a_pause_restarts_nobody(transport: Transport) {
     let faults = ["rank:1@msg:50,pause=100ms", "daemon:2@msg:90,pause=100ms"];
-    let outcome = faults.iter().fold(rounds::run(transport), Run::kill).succeed();
+    let outcome = rounds::run(transport).kills(faults).succeed();
     outcome.assert_says(&["pausing rank 1", "100 ms"]);
     outcome.assert_says(&["pausing the daemon of rank 2"]);
     assert_unharmed(&outcome);
@@ -25,7 +25,7 @@ fn a_pause_restarts_nobody(transport: Transport) {
 #[test]
 fn cut_connections_are_made_again_and_lose_nothing() {
     let cuts = (1..=60).map(|cut| format!("link:{}@msg:{}", cut % 4, 4 * cut));
-    let outcome = cuts.fold(rounds::run(Transport::Tcp), Run::kill).succeed();
+    let outcome = rounds::run(Transport::Tcp).kills(cuts).succeed();
     assert_eq!(outcome.stderr.matches("cutting the connections").count(), 60, "{outcome}");
     assert_unharmed(&outcome);
 

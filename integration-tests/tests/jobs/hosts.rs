@@ -75,15 +75,9 @@ impl Trial {
 
 fn finish(job: Stepper) -> Outcome {
     let (outcome, clean) = job.finish_beside(gossip());
-    for rank in 0..RANKS {
-        outcome.assert_lines("a rank's lines", &outcome.lines_of(rank), &clean.lines_of(rank));
-    }
+    outcome.assert_same_lines_of_ranks(&clean, RANKS);
     assert_eq!(outcome.stdout.lines().count(), clean.stdout.lines().count(), "{outcome}");
     outcome
-}
-
-fn assert_nobody_else_went_back(outcome: &Outcome) {
-    assert!(!outcome.stderr.contains("whole job"), "{outcome}");
 }
 
 /// The spare takes the first host's ranks, and the survivors the second's.
@@ -95,7 +89,7 @@ fn lose_two_hosts_in_turn(mut trial: Trial, point: &str) {
     let outcome = trial.finish();
     outcome.assert_says(&["host n2 was lost; restarting ranks 2 and 3 on host n4 from", point]);
     outcome.assert_says(&["host n1 was lost; restarting ranks 0 and 1 on hosts n3 and n4"]);
-    assert_nobody_else_went_back(&outcome);
+    outcome.assert_never_says("whole job");
 }
 
 #[test]
@@ -148,7 +142,7 @@ fn cut_a_host_off_twice(mut trial: Trial) {
         job.wait_for("n2 to stop itself", |job| (!is_left(job)).then_some(()));
         lab.heal("n2");
     });
-    assert_nobody_else_went_back(&trial.finish());
+    trial.finish().assert_never_says("whole job");
 }
 
 #[test]
@@ -181,7 +175,7 @@ fn move_ranks_about(mut trial: Trial) {
     }
     trial.disturb(&[1, 2, 3, 4, 5], |_, job| job.find(0, "gossip").kill());
     trial.disturb(&[2, 3, 4, 5], |lab, _| lab.kill("n1"));
-    assert_nobody_else_went_back(&trial.finish());
+    trial.finish().assert_never_says("whole job");
 }
 
 #[test]
@@ -202,7 +196,7 @@ fn connections_that_are_reset_restart_nobody() {
         trial.disturb(&[0, 1, 2, 3, 4, 5], |lab, _| drop(lab.on("n2", reset).succeed()));
     }
     let outcome = trial.finish();
-    assert!(!outcome.stderr.contains("restarting"), "{outcome}");
+    outcome.assert_never_says("restarting");
 }
 
 #[test]
@@ -268,9 +262,7 @@ pub fn on_named_hosts(run: Run) -> Run {
 }
 
 pub fn kill_host_of(job: &Job, rank: u32) {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", job.daemon(rank).pid)).unwrap();
-    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap();
-    let parent: i32 = parent.trim().parse().unwrap();
+    let parent = job.daemon(rank).status("PPid") as i32;
     job.processes().into_iter().find(|process| process.pid == parent).unwrap().kill();
 }
 
@@ -288,7 +280,7 @@ fn a_program_with_checkpoints_of_its_own_loses_a_host_before_and_after_a_line() 
     let outcome = finish(job);
     outcome.assert_says(&["host n2 was lost", "from the start"]);
     outcome.assert_says(&["host n1 was lost", "from the last committed line"]);
-    assert_nobody_else_went_back(&outcome);
+    outcome.assert_never_says("whole job");
 }
 
 #[test]
@@ -300,7 +292,7 @@ fn hosts_wait_for_a_launcher_that_is_only_stopped() {
     job.signal_launcher(Signal::CONT);
     job.advance(3);
     let outcome = finish(job);
-    assert!(!outcome.stderr.contains("lost"), "{outcome}");
+    outcome.assert_never_says("lost");
 }
 
 #[test]
@@ -328,4 +320,23 @@ fn a_host_is_killed_on_request_among_kills_of_processes() {
     let refused = gossip().kill("host:n3@1s").finish();
     refused.assert_exit(2);
     refused.assert_says(&["there is no host \"n3\" to kill"]);
+}
+
+#[cfg(debug_assertions)]
+#[test]
+fn a_daemon_dies_while_it_copies_the_stream_of_a_neighbour_that_leaves() {
+    let armed = tempfile::tempdir().unwrap();
+    let run = on_named_hosts(gossip()).options(["--job-dir", "job"]);
+    let mut job = Stepper::start(&run.env("UNDYING_FAIL_POINTS", armed.path()));
+    job.advance(3);
+    std::fs::write(armed.path().join("neighbour-copying"), "").unwrap();
+    let migrate = Run::bare(undying()).arg("migrate").arg(job.path("job"));
+    let migration = migrate.args(["--rank", "1", "--to", "n2"]).start();
+    job.advance_until(|_| migration.stderr().contains("moved").then_some(()));
+    migration.succeed();
+    // Its replay reads the copy.
+    job.kill(0, "gossip");
+    let outcome = finish(job);
+    assert_eq!(outcome.restarted_daemons(), [0], "{outcome}");
+    outcome.assert_never_says("whole job");
 }

@@ -158,7 +158,7 @@ fn sigterm_to_every_process_commits_a_last_line() {
         for part in &parts {
             part.assert_exit(128 + 15);
             part.assert_says(&["undying resume"]);
-            assert!(!part.stderr.contains("restarting"), "{part}");
+            part.assert_never_says("restarting");
         }
         // The ranks stand still after their last images, so no line comes twice.
         for rank in 0..RANKS {
@@ -296,7 +296,7 @@ fn a_rank_survives_a_kill_at_each_step_of_writing_and_loading_an_image() {
         job.advance_until(|_| (!point.exists()).then_some(()));
     }
     let (outcome, clean) = job.finish_beside(run());
-    assert!(!outcome.stderr.contains("whole job"), "{outcome}");
+    outcome.assert_never_says("whole job");
     outcome.assert_same_lines_by_rank(&clean, RANKS);
     assert_clean(&(vec![outcome], clean), HISTORY);
 }

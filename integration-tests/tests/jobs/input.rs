@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use rustix::fs::OFlags;
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
-use undying_integration_tests::{Outcome, Run, Signal, python, undying};
+use undying_integration_tests::{Run, Signal, python, resume, undying};
 
 /// The descriptor by which the kernel kills `pid` when its agent dies.
 fn lifeline_of(pid: i32) -> Option<String> {
@@ -70,9 +70,7 @@ print(first + len(sys.stdin.buffer.read()))";
     job.signal_launcher(Signal::TERM);
     let stopped = job.finish();
     fs::write(stopped.path("go"), "").unwrap();
-    let resume = |input: &[u8]| -> Outcome {
-        Run::bare(undying()).arg("resume").arg(stopped.path("job")).stdin(input).finish()
-    };
+    let resume = |input: &[u8]| resume(&stopped.path("job")).stdin(input).finish();
     for (wrong, words) in
         [(&[][..], "ends after 0"), (&input[..9], "ends after 9"), (b"y", "differs")]
     {

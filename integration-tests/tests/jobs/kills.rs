@@ -47,7 +47,7 @@ fn assert_recovered(outcome: &Outcome, ranks: &[u32], daemons: &[u32]) {
 
 #[track_caller]
 fn inject(run: Run, faults: &[&str], ranks: &[u32], daemons: &[u32]) {
-    assert_recovered(&faults.iter().fold(run, Run::kill).succeed(), ranks, daemons);
+    assert_recovered(&run.kills(faults).succeed(), ranks, daemons);
 }
 
 fn injected_kills_of_each_kind(transport: Transport) {

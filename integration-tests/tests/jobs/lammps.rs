@@ -100,7 +100,7 @@ fn a_run_steered_by_the_clock_ends_consistent_after_two_kills(transport: Transpo
     let run = from_file(Run::new(RANKS, lammps()).transport(transport), &[BALANCED, RUN, RUN]);
     let outcome = run.clone().kill("rank:1@msg:1000").kill("rank:0@msg:2000").succeed();
     assert_eq!(outcome.restarted_ranks(), [0, 1], "{outcome}");
-    assert!(!outcome.stderr.contains("diverged"), "{outcome}");
+    outcome.assert_never_says("diverged");
     assert_same_numbers(&outcome, &run.succeed());
     let dump = String::from_utf8(outcome.file("melt.dump")).unwrap();
     assert_eq!(dump.lines().count(), 13 * (9 + 2048), "every frame is there once");

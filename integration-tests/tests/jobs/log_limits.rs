@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use undying_integration_tests::{
-    Outcome, Run, Stepper, Transport, Usage, on_both_transports, program, program_built_by, undying,
+    Outcome, Run, Stepper, Transport, Usage, on_both_transports, program, program_built_with,
+    undying,
 };
 
 use crate::snapshots::FROM_SNAPSHOT;
@@ -25,7 +26,7 @@ pub fn traffic(kib: u32, messages: u32) -> Run {
 }
 
 fn threaded() -> PathBuf {
-    program_built_by(&[undying().to_str().unwrap(), "cc", "-fopenmp"], "traffic.c")
+    program_built_with(&["cc", "-fopenmp"], "traffic.c")
 }
 
 /// A mebibyte a round from ranks that cannot be snapshotted.
@@ -57,7 +58,7 @@ pub fn assert_clean(job: Stepper, run: Run, restarted: &[u32]) -> Outcome {
     let (outcome, clean) = job.finish_beside(run);
     outcome.assert_same_lines_by_rank(&clean, RANKS);
     assert_eq!(outcome.restarted_ranks(), restarted, "{outcome}");
-    assert!(!outcome.stderr.contains("restarting the whole job"), "{outcome}");
+    outcome.assert_never_says("restarting the whole job");
     outcome
 }
 

@@ -45,6 +45,6 @@ fn a_reader_that_has_gone_is_no_error() {
     for command in ["demo", "man", "strategies"] {
         let run = Run::bare("sh").args(["-c", r#""$0" "$1" | true"#]).arg(undying()).arg(command);
         let outcome = run.succeed();
-        assert!(!outcome.stderr.contains("pipe"), "{outcome}");
+        outcome.assert_never_says("pipe");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use undying_integration_tests::{Lab, Run, Signal, peers, program, python, undying};
+use undying_integration_tests::{Lab, Run, Signal, peers, program, python, resume, undying};
 
 fn run(words: &str) -> Run {
     let expand = |word: &str| if word == "PROG" { program("identity.c") } else { word.into() };
@@ -49,8 +49,10 @@ fn several_programs_keep_their_own_settings_through_a_kill_and_a_resume() {
 
     let failed = job.env("FAIL_IF", stop).finish();
     failed.assert_exit(9);
-    let resume = Run::bare(undying()).args(["resume", "--from-start"]).arg(failed.path("job"));
-    assert_eq!(resume.succeed().sorted_lines(), expected);
+    assert_eq!(
+        resume(&failed.path("job")).option("--from-start").succeed().sorted_lines(),
+        expected
+    );
 }
 
 #[test]

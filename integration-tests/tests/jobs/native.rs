@@ -3,8 +3,9 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
+use undying_integration_tests::peers::isolated;
 use undying_integration_tests::{
-    Job, Lab, Process, Run, Signal, installed, peers, program_built_by, python, undying,
+    Job, Lab, Process, Run, Signal, installed, program_built_by, python,
 };
 
 fn with_mpich(source: &str) -> PathBuf {
@@ -19,11 +20,6 @@ fn native(ranks: u32, program: impl AsRef<OsStr>) -> Run {
     Run::new(ranks, program).option("--native").env("UCX_TLS", "self,sm,tcp")
 }
 
-/// MPICH listens on every interface that it finds.
-fn isolated(run: Run) -> Run {
-    run.env("UCX_TLS", "self,sm").under(peers::isolation())
-}
-
 fn shell(ranks: u32, script: &str) -> Run {
     native(ranks, "sh").args(["-c", script])
 }
@@ -31,17 +27,7 @@ fn shell(ranks: u32, script: &str) -> Run {
 #[test]
 fn stock_mpich_starts_over_version_1() {
     let identity = with_mpich("identity.c");
-    let mut words = vec![undying().into(), "run".into(), "--native".into()];
-    words.extend([
-        "-n".into(),
-        "2".into(),
-        identity.clone(),
-        ":".into(),
-        "-n".into(),
-        "1".into(),
-        identity,
-    ]);
-    let run = isolated(Run::bare(&words[0]).args(&words[1..]));
+    let run = isolated(native(2, &identity).args([":", "-n", "1"]).arg(&identity));
     let expected = [0, 0, 1].iter().zip(0..).map(|(program, rank)| {
         format!("rank {rank} of 3, sum 3, program {program}, -, -, in work")
     });
@@ -52,7 +38,7 @@ fn stock_mpich_starts_over_version_1() {
 
     let aborted = run.env("FAIL_IF", ".").finish();
     aborted.assert_exit(9);
-    assert!(!aborted.stderr.contains("restarting"), "{aborted}");
+    aborted.assert_never_says("restarting");
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn lines_written_in_pieces_stay_whole_under_kills(transport: Transport) {
     for buffering in ["unbuffered", "buffered"] {
         let run = Run::new(RANKS, program("chatter.c")).transport(transport);
         let run = run.arg(LINES.to_string()).arg(buffering);
-        for outcome in [run.succeed(), faults.iter().fold(run.clone(), Run::kill).succeed()] {
+        for outcome in [run.succeed(), run.clone().kills(faults).succeed()] {
             assert_whole(&outcome, &outcome.stdout);
             assert_whole(&outcome, &outcome.stderr);
             assert!(!outcome.stdout.contains("undying"), "our own lines go to stderr");

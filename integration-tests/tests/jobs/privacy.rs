@@ -5,11 +5,10 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use undying_integration_tests::{Job, Transport, on_both_transports};
+use undying_integration_tests::{Job, Transport, descriptors, on_both_transports};
 use undying_protocol::link::{Credentials, Handshake};
 use undying_protocol::{Incarnation, Position, Rank};
 
@@ -18,13 +17,6 @@ use crate::rounds::{self, RANKS};
 const NOBODY: u32 = 65534;
 
 on_both_transports!(no_other_user_can_read_a_log);
-
-/// Each descriptor's path in `/proc`, and what it refers to.
-fn descriptors(pid: i32) -> Vec<(PathBuf, String)> {
-    let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    let target = |path: PathBuf| Some((path.clone(), path.read_link().ok()?.display().to_string()));
-    entries.filter_map(|entry| target(entry.path())).collect()
-}
 
 /// The addresses on which a process listens, as `/proc/net/tcp` spells them.
 fn listening(pid: i32) -> Vec<String> {
@@ -104,5 +96,5 @@ fn strangers_are_turned_away_and_the_job_goes_on() {
 
     let outcome = job.succeed();
     rounds::assert_fault_free(&outcome);
-    assert!(!outcome.stderr.contains("undying: "), "{outcome}");
+    outcome.assert_never_says("undying: ");
 }

@@ -1,6 +1,6 @@
 //! The Python package's checkpoints. `.ci/packaging` tests the wheel that it comes in.
 
-use undying_integration_tests::{Run, Signal, python, root, source, undying};
+use undying_integration_tests::{Run, python, resume, root, source, stopped_at};
 
 fn with_package(run: Run) -> Run {
     run.env("PYTHONPATH", root().join("python")).env("PYTHONDONTWRITEBYTECODE", "1")
@@ -13,12 +13,8 @@ fn objects_and_arrays_come_back_after_a_kill_and_after_a_resume() {
     let killed = run.clone().env("UNDYING_SNAPSHOTS", "off").kill("rank:1@msg:60").succeed();
     killed.assert_says(&["rank 1", "from its checkpoint"]);
 
-    let job = run.options(["--job-dir", "job"]).env("STOP_AT", "25").start();
-    job.wait_for_stderr(" waits", 2);
-    job.signal_launcher(Signal::TERM);
-    let stopped = job.finish();
-    let resumed =
-        with_package(Run::bare(undying()).arg("resume").arg(stopped.path("job"))).succeed();
+    let stopped = stopped_at(run, 2, 25);
+    let resumed = with_package(resume(&stopped.path("job"))).succeed();
     resumed.assert_says(&["rank 1 restored at step 20"]);
     for (output, files) in [(&killed, &killed), (&resumed, &stopped)] {
         output.assert_same_lines(&clean);

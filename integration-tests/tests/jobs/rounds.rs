@@ -54,5 +54,5 @@ pub fn assert_fault_free(outcome: &Outcome) {
     let clean = run(Transport::SharedMemory).succeed();
     assert_eq!(clean.stdout.lines().count(), RANKS as usize * (ROUNDS + 2), "{clean}");
     outcome.assert_same_lines_by_rank(&clean, RANKS);
-    assert!(!outcome.stderr.contains("diverged"), "{outcome}");
+    outcome.assert_never_says("diverged");
 }

@@ -1,12 +1,12 @@
 //! Programs that were built with a sanitizer run, recover, and still get their reports.
 
-use undying_integration_tests::{Run, Stepper, program_built_by, undying};
+use undying_integration_tests::{Run, Stepper, program_built_with};
 
 use crate::snapshots::FROM_SNAPSHOT;
 
 fn built_with(sanitizer: &str) -> std::path::PathBuf {
     let flag = format!("-fsanitize={sanitizer}");
-    program_built_by(&[undying().to_str().unwrap(), "cc", &flag], "sanitized.c")
+    program_built_with(&["cc", &flag], "sanitized.c")
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn check_allocation(options: &[&str]) {
     let outcome = job.succeed();
     let expected = ["0 got USR1", "0 got USR2", "0 up", "1 got USR1", "1 got USR2", "1 up"];
     assert_eq!(outcome.sorted_lines(), expected);
-    assert!(!outcome.stderr.contains("undying:"), "{outcome}");
+    outcome.assert_never_says("undying:");
 }
 
 #[test]

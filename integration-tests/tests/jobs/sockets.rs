@@ -1,8 +1,8 @@
 //! Who holds a job's sockets, what they cost when idle, and how many descriptors a large job takes.
 
-use std::fs;
-
-use undying_integration_tests::{Job, Lab, Run, Signal, Stepper, Transport, on_both_transports};
+use undying_integration_tests::{
+    Job, Lab, Run, Signal, Stepper, Transport, descriptors, on_both_transports,
+};
 
 use crate::log_limits::traffic;
 use crate::rounds;
@@ -14,17 +14,8 @@ on_both_transports!(many_ranks_fit_the_usual_limit_on_open_files);
 
 /// The numbers of a process's descriptors that are sockets.
 fn sockets(pid: i32) -> Vec<u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    let is_socket = |entry: &fs::DirEntry| {
-        entry.path().read_link().is_ok_and(|target| target.to_string_lossy().starts_with("socket:"))
-    };
-    entries.filter(is_socket).filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
-
-fn status(pid: i32, field: &str) -> u64 {
-    let text = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let value = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-    value.unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    let sockets = descriptors(pid).into_iter().filter(|(_, target)| target.starts_with("socket:"));
+    sockets.filter_map(|(path, _)| path.file_name()?.to_str()?.parse().ok()).collect()
 }
 
 fn small_rounds() -> Run {
@@ -70,14 +61,14 @@ fn an_idle_daemon_is_small_and_stops_waking() {
     let mut job = Stepper::start(&small_rounds());
     await_loan(&mut job);
     job.advance(20);
-    let daemon = job.daemon(1).pid;
+    let daemon = job.daemon(1);
     let (mut wakes, mut quiet_looks) = (0, 0);
     job.wait_for("the daemon to stay asleep", |_: &Job| {
-        let before = std::mem::replace(&mut wakes, status(daemon, "voluntary_ctxt_switches"));
+        let before = std::mem::replace(&mut wakes, daemon.status("voluntary_ctxt_switches"));
         quiet_looks = if before == wakes { quiet_looks + 1 } else { 0 };
         (quiet_looks == 200).then_some(())
     });
-    assert!(status(daemon, "RssAnon") < 3 << 10, "{} KiB", status(daemon, "RssAnon"));
+    assert!(daemon.status("RssAnon") < 3 << 10, "{} KiB", daemon.status("RssAnon"));
     job.finish_beside(traffic(1, 8));
 }
 

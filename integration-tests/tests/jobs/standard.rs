@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use undying_integration_tests::peers::mpich;
-use undying_integration_tests::{Run, Transport, program, program_built_by, undying};
+use undying_integration_tests::{Run, Transport, program, program_built_by, program_built_with};
 
 fn built_for_mpich(source: &str) -> PathBuf {
     let compiler = match source.rsplit('.').next() {
@@ -82,7 +82,7 @@ fn fortran_and_cxx_run_on_mpichs_binding_libraries() {
 
 #[test]
 fn fortran_builds_and_runs_without_mpich() {
-    let binary = program_built_by(&[undying().to_str().unwrap(), "fort"], "bindings.f90");
+    let binary = program_built_with(&["fort"], "bindings.f90");
     assert_eq!(passes(Run::new(3, binary).arg("refusals").kill("rank:2@msg:4")), [2]);
 }
 

@@ -38,7 +38,7 @@ fn storm(transport: Transport, wrapper: Option<&OsStr>) {
     }
     let outcome = job.succeed();
     outcome.assert_same_lines_by_rank(&clean, RANKS);
-    assert!(!outcome.stderr.contains("whole job"), "{outcome}");
+    outcome.assert_never_says("whole job");
     let restarts = outcome.restarted_ranks().len() + outcome.restarted_daemons().len();
     assert!(restarts > KILLS / 2, "{outcome}");
 }

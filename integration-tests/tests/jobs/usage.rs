@@ -1,5 +1,6 @@
 //! A command that cannot work gets one clear line.
 
+use undying_integration_tests::peers::isolated;
 use undying_integration_tests::{Run, program, source, undying};
 
 #[track_caller]
@@ -50,5 +51,5 @@ fn a_program_that_has_its_mpi_linked_in() {
     outcome.assert_exit(126);
     outcome.assert_says(&["an MPI of its own", "--native"]);
     assert!(outcome.stdout.is_empty(), "{outcome}");
-    assert!(run.option("--native").succeed().stdout.contains("rank 2 of 3, sum 3"));
+    assert!(isolated(run.option("--native")).succeed().stdout.contains("rank 2 of 3, sum 3"));
 }

@@ -95,7 +95,7 @@ fn a_tracer_is_a_wrapper_like_any_other() {
 fn a_wrapper_outlives_its_daemon_and_two_kills_of_its_program() {
     let run = rounds::paced_under(Transport::SharedMemory, &[source("wrapper.sh").as_ref()]);
     let faults = ["daemon:1@msg:50", "rank:1@msg:100", "rank:1@msg:20"];
-    let outcome = faults.iter().fold(run, Run::kill).succeed();
+    let outcome = run.kills(faults).succeed();
     rounds::assert_fault_free(&outcome);
     assert_each_wrapper_ran_once(&outcome);
     assert_eq!(outcome.restarted_ranks(), [1, 1], "{outcome}");

@@ -24,22 +24,24 @@ impl Cluster {
     fn with_loans() -> (Cluster, [Borrower; 2]) {
         let mut cluster = Cluster::on_hosts([0, 1, 1]);
         let mut ranks = [A, B].map(|rank| cluster.start_rank(rank));
-        while !(ranks[0].has(B) && ranks[1].has(A)) {
+        Cluster::wait_for(|| {
             cluster.send(0, 1, 8);
             cluster.settle();
             ranks.iter_mut().for_each(|rank| _ = rank.poll());
-        }
+            ranks[0].has(B) && ranks[1].has(A)
+        });
         cluster.settle();
         (cluster, ranks)
     }
 
     /// A sends a burst to B, with `gap` between its messages, while its daemon is watching.
     fn send_burst(&mut self, sender: &mut Borrower, gap: Duration) {
-        while !self.host(A).daemon_board(A).desk.is_watching.load(SeqCst) {
+        Cluster::wait_for(|| {
             sender.poll();
             self.host(A).alert_daemon(A, B);
             self.step(A.index());
-        }
+            self.host(A).daemon_board(A).desk.is_watching.load(SeqCst)
+        });
         for index in 0..10 {
             self.log(0, 1, 8);
             sender.send_in_burst(B, || gap * index);

@@ -8,9 +8,9 @@ use super::{RANKS, assert_only_restarted, assert_same_results, rounds};
 fn a_child_that_was_waited_for_runs_once() {
     let run = Run::new(RANKS, program("children.c")).stdin(rounds(8));
     let faults = ["rank:1@msg:5", "rank:1@msg:6", "rank:1@msg:7", "rank:1@msg:8", "rank:0@msg:17"];
-    let outcome = faults.iter().fold(run.clone(), Run::kill).succeed();
+    let outcome = run.clone().kills(faults).succeed();
     assert_only_restarted(&outcome, &[0, 1, 1, 1, 1]);
-    assert!(!outcome.stderr.contains("child process"), "{outcome}");
+    outcome.assert_never_says("child process");
     assert_eq!(outcome.file("system.1"), b"x\n".repeat(8));
     assert_same_results(&outcome, &run.succeed());
 }

@@ -124,3 +124,32 @@ fn no_update_is_lost_when_a_rank_dies_holding_a_lock() {
     let outcome = job.succeed();
     assert_eq!(outcome.file("count"), (4 * u64::from(RANKS)).to_ne_bytes(), "{outcome}");
 }
+
+/// Each death is between a change and its entry in the log, and they follow one another closely.
+#[cfg(debug_assertions)]
+#[test]
+fn a_change_that_was_made_but_not_logged_is_not_made_twice() {
+    const DEATHS: usize = 60;
+    for name in ["files_stdio.c", "files_calls.c"] {
+        let (run, armed) =
+            (with_inputs(Run::new(RANKS, program(name))), tempfile::tempdir().unwrap());
+        let point = armed.path().join("file-changed");
+        let job = run.clone().env("UNDYING_FAIL_POINTS", armed.path()).start();
+        job.wait_for_stdout("rank 0 round 0 ");
+        let (mut fed, mut deaths) = (0, 0);
+        job.wait_for("the deaths", |job| {
+            if !point.exists() {
+                deaths += 1;
+                std::fs::write(&point, "").unwrap();
+            } else if job.stdout().contains(&format!("rank 0 round {fed} ")) {
+                job.feed(rounds(1));
+                fed += 1;
+            }
+            (deaths > DEATHS).then_some(())
+        });
+        let outcome = job.succeed();
+        outcome.assert_never_says("whole job");
+        assert!(outcome.restarted_ranks().len() >= DEATHS, "{outcome}");
+        assert_same_results(&outcome, &run.stdin(rounds(fed)).succeed());
+    }
+}

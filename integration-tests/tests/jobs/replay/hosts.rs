@@ -25,7 +25,7 @@ fn await_round(job: &Job, round: usize) {
 #[track_caller]
 fn succeed_alone(job: Job) -> Outcome {
     let outcome = job.succeed();
-    assert!(!outcome.stderr.contains("whole job"), "{outcome}");
+    outcome.assert_never_says("whole job");
     outcome
 }
 

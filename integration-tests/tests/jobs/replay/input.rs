@@ -34,13 +34,8 @@ fn a_large_file_that_nobody_changes_is_not_copied() {
     let job = run.clone().kill("rank:0@msg:1200").start();
     job.wait_for_stdout("rank 0 has read it all");
     // The log is all the shared memory that a rank has, and a copy would be in it.
-    let status =
-        std::fs::read_to_string(format!("/proc/{}/status", job.find(0, program("digest.c")).pid))
-            .unwrap();
-    let shared_kib = status.lines().find_map(|line| {
-        line.strip_prefix("RssShmem:")?.split_whitespace().next()?.parse::<u64>().ok()
-    });
-    assert!(shared_kib.is_some_and(|kib| kib < 8 << 10), "{status}");
+    let shared_kib = job.find(0, program("digest.c")).status("RssShmem");
+    assert!(shared_kib < 8 << 10, "{shared_kib} KiB");
     let outcome = job.succeed();
     assert_only_restarted(&outcome, &[0]);
     outcome.assert_same_lines_by_rank(&run.succeed(), RANKS);

@@ -72,8 +72,8 @@ fn kill_at_random(run: &Run, process: &Path, seed: u64, batches: usize, batch: u
 
 #[track_caller]
 fn assert_only_restarted(outcome: &Outcome, ranks: &[u32]) {
-    let is_bad = |line: &&str| line.contains("diverged") || line.contains("whole job");
-    assert_eq!(outcome.stderr.lines().find(is_bad), None, "{outcome}");
+    outcome.assert_never_says("diverged");
+    outcome.assert_never_says("whole job");
     assert_eq!(outcome.restarted_ranks(), ranks, "{outcome}");
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use undying_integration_tests::{
-    Run, Transport, on_both_transports, program, program_built_by, python, source, undying,
+    Run, Transport, on_both_transports, program, program_built_with, python, source,
 };
 
 use super::{RANKS, assert_only_restarted, assert_same_results, kill_at_random, rounds};
@@ -27,8 +27,7 @@ fn it_also_does_after_kills_at_random_points() {
 
 #[test]
 fn openmp_threads_signal_masks_and_cancellation_work_and_replay() {
-    let compiler = [undying().to_str().unwrap(), "cc", "-fopenmp", "-fexceptions"];
-    let binary = program_built_by(&compiler, "threads_openmp.c");
+    let binary = program_built_with(&["cc", "-fopenmp", "-fexceptions"], "threads_openmp.c");
     let run = Run::new(RANKS, &binary).env("OMP_WAIT_POLICY", "passive");
     let outcome = kill_at_random(&run, &binary, 5, 8, 4);
     assert_same_results(&outcome, &run.stdin(rounds(32)).succeed());

@@ -62,7 +62,7 @@ fn it_does_go_back_past_one_that_is_known_to_change_nothing() {
 fn a_wrapper_may_preload_something_else_into_the_program() {
     let script = r#"LD_PRELOAD=libm.so.6 "$0" 30; :"#;
     let outcome = Run::new(3, "sh").args(["-c", script]).arg(program("rounds.c")).succeed();
-    assert!(!outcome.stderr.contains("cannot be seen"), "{outcome}");
+    outcome.assert_never_says("cannot be seen");
 }
 
 fn without_dispatch() -> Run {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use undying_integration_tests::{Outcome, Run, rust_example, undying};
+use undying_integration_tests::{Outcome, Run, resume, rust_example, stopped_at, undying};
 
-use super::{ALL, inspect, job, recorded, resume, statistics, steps, stopped_at, summary};
+use super::{ALL, inspect, job, recorded, statistics, steps, summary};
 
 /// A table with the same `rules` for one host, whatever its cores.
 fn table(rules: &[(&str, u32, &str)]) -> String {
@@ -103,7 +103,7 @@ fn a_resumed_job_keeps_its_choices_its_table_and_what_it_has_learned() {
 
     let stopped = stopped_at(run, 5, 60);
     fs::write(stopped.path("table"), "no longer a table").unwrap();
-    resume(&stopped).arg("--record").succeed().assert_same_lines(&clean);
+    resume(&stopped.path("job")).arg("--record").succeed().assert_same_lines(&clean);
     assert_eq!(calls(&stopped), calls(&clean));
 }
 
@@ -111,9 +111,9 @@ fn a_resumed_job_keeps_its_choices_its_table_and_what_it_has_learned() {
 fn a_job_whose_strategies_are_gone_or_damaged_is_not_resumed() {
     let stopped = stopped_at(steps(2, 20, 8), 2, 10);
     fs::write(stopped.path("job/strategies"), "damaged").unwrap();
-    resume(&stopped).finish().assert_says(&["strategies", "is damaged"]);
+    resume(&stopped.path("job")).finish().assert_says(&["strategies", "is damaged"]);
     fs::remove_file(stopped.path("job/strategies")).unwrap();
-    let outcome = resume(&stopped).finish();
+    let outcome = resume(&stopped.path("job")).finish();
     assert!(!outcome.status.success(), "{outcome}");
     outcome.assert_says(&["`strategies`", "gone"]);
 }
@@ -128,7 +128,7 @@ fn a_rank_that_is_replayed_alone_uses_the_jobs_strategies() {
         job.stdout.contains(&replayed.stdout) && replayed.stdout.starts_with("rank 1 has"),
         "{replayed}"
     );
-    assert!(!replayed.stderr.contains("going on"), "{replayed}");
+    replayed.assert_never_says("going on");
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn tune_writes_a_table_that_jobs_then_choose_from() {
 fn a_job_that_was_stored_without_strategies_runs_as_it_did() {
     let stopped = stopped_at(steps(3, 20, 8), 3, 10);
     fs::remove_file(stopped.path("job/strategies")).unwrap();
-    resume(&stopped).args(["--from-start", "--record"]).succeed();
+    resume(&stopped.path("job")).args(["--from-start", "--record"]).succeed();
     let first = ["allreduce=recursive-doubling", "alltoall=direct", "bcast=binomial"];
     assert_eq!(calls(&stopped), first.map(|name| (name.to_owned(), 3 * 20)).into());
 }

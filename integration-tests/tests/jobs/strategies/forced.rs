@@ -10,11 +10,11 @@ fn check_with_kills(ranks: u32, transport: Transport) {
     let run = job(ranks, &["check"]).args(&*ALL).transport(transport);
     // The strategies come in order, so these kills fall in different ones, and each replays all before.
     let kills = [(0, 40), (ranks - 1, 130), (ranks / 2, 210)].into_iter().filter(|_| ranks > 1);
-    let run = kills.clone().fold(run, |run, (rank, at)| run.kill(format!("rank:{rank}@msg:{at}")));
-    let outcome = run.succeed();
+    let outcome =
+        run.kills(kills.clone().map(|(rank, at)| format!("rank:{rank}@msg:{at}"))).succeed();
     assert_eq!(outcome.stdout, "ok\n");
     assert_eq!(outcome.restarted_ranks().len(), kills.count(), "{outcome}");
-    assert!(!outcome.stderr.contains("whole job"), "{outcome}");
+    outcome.assert_never_says("whole job");
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! A payload that many streams share, as the log is trimmed, spilled, mirrored and stored.
 
-use undying_integration_tests::{Run, Transport, on_both_transports};
+use undying_integration_tests::{Run, Transport, on_both_transports, resume, stopped_at};
 
-use super::{inspect, recorded, resume, steps, stopped_at};
+use super::{inspect, recorded, steps};
 
 on_both_transports!(it_survives_kills_while_the_log_is_reused_and_spilled, it_can_be_resumed);
 
@@ -28,14 +28,15 @@ fn it_survives_kills_while_the_log_is_reused_and_spilled(transport: Transport) {
     let killed = run.kill("rank:0@msg:2").kill("rank:2@msg:100").kill("daemon:1@msg:60").succeed();
     killed.assert_same_lines(&clean);
     assert_eq!(killed.restarted_ranks(), [0, 2]);
-    assert!(!killed.stderr.contains("whole job"), "{killed}");
+    killed.assert_never_says("whole job");
 }
 
 fn it_can_be_resumed(transport: Transport) {
     let run = broadcasts(3, 30, "log-once").transport(transport);
     let clean = recorded(run.clone()).succeed();
     inspect(&clean, "verify").succeed();
-    resume(&stopped_at(run, 3, 20)).succeed().assert_same_lines(&clean);
+    let stopped = stopped_at(run, 3, 20);
+    resume(&stopped.path("job")).succeed().assert_same_lines(&clean);
 }
 
 #[test]

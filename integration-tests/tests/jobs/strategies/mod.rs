@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde_json::Value;
-use undying_integration_tests::{Job, Outcome, Run, Signal, program, undying};
+use undying_integration_tests::{Outcome, Run, program, undying};
 
 /// Every `OP=NAME` that `undying strategies` lists.
 static ALL: LazyLock<Vec<String>> = LazyLock::new(|| {
@@ -45,23 +45,4 @@ fn statistics(summary: &Value, field: &str) -> BTreeMap<String, u64> {
         (format!("{op}={name}"), row[field].as_u64().unwrap())
     };
     summary["strategies"].as_array().unwrap().iter().map(row).collect()
-}
-
-/// Stops a job of `strategies_steps.c` at `step`, as a time limit would, once it has a committed line.
-fn stopped_at(run: Run, ranks: usize, step: u32) -> Outcome {
-    let job = run.options(["--job-dir", "job"]).env("STOP_AT", step.to_string()).start();
-    job.wait_for_stderr(" waits", ranks);
-    let has_line = |job: &Job| {
-        let mut names = job.path("job/lines").read_dir().ok()?.flatten().map(|it| it.file_name());
-        names.find(|name| {
-            name.to_str().unwrap().strip_prefix("line-").is_some_and(|it| it.parse::<u64>().is_ok())
-        })
-    };
-    job.wait_for("a line", has_line);
-    job.signal_launcher(Signal::TERM);
-    job.finish()
-}
-
-fn resume(stopped: &Outcome) -> Run {
-    Run::bare(undying()).option("resume").arg(stopped.path("job"))
 }
