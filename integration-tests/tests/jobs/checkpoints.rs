@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use undying_integration_tests::{
     Job, Outcome, Run, Signal, Transport, files_in, lines, on_both_transports, program, resume,
-    rust_example, start_until,
+    rust_example, start_until, stopped_at,
 };
 
 const RANKS: u32 = 3;
@@ -104,6 +104,21 @@ fn a_checkpoint_keeps_what_the_c_library_has_read_ahead() {
     let outcome = run.clone().env("UNDYING_SNAPSHOTS", "off").kills(faults).succeed();
     assert_eq!(outcome.stderr.matches("restarting it from its checkpoint").count(), 4, "{outcome}");
     outcome.assert_same_lines_by_rank(&run.succeed(), 2);
+}
+
+#[test]
+fn persistent_requests_of_the_prologue_go_on_from_a_checkpoint() {
+    let run = Run::new(RANKS, program("persistent.c")).env("UNDYING_SNAPSHOTS", "off");
+    let clean = run.succeed();
+    let killed = run.clone().kills(["rank:1@msg:26", "rank:0@msg:38", "rank:2@msg:56"]).succeed();
+    killed.assert_never_says("diverged");
+    assert_eq!(killed.stderr.matches("restarting it from its checkpoint").count(), 3, "{killed}");
+    killed.assert_same_lines_by_rank(&clean, RANKS);
+
+    let first = stopped_at(run, RANKS, 23);
+    let rest = resume(&first.path("job")).succeed();
+    rest.assert_never_says("diverged");
+    clean.assert_is_made_of(&[&first, &rest], RANKS);
 }
 
 #[test]

@@ -11,9 +11,9 @@ use crate::determinant::{Matches, Outcomes};
 use crate::matching::PendingMessages;
 use crate::message::Logged;
 use crate::stream::StreamId;
-use crate::{Buffer, Position, Posting, Rank, Sequence};
+use crate::{Buffer, Context, Position, Posting, Rank, Sequence, Tag};
 
-/// All the state of an endpoint that has no receive under way.
+/// With its [`Lanes`], all the state of an endpoint that has no receive under way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
     pub sends: u64,
@@ -32,6 +32,10 @@ pub struct PeerPlace {
     pub read: Position,
     pub(super) pending: Vec<Position>,
 }
+
+/// The next sequence in each background lane that is open. With no request active, those are the
+/// lanes of persistent collectives.
+pub type Lanes = Vec<(Context, Tag, Rank, Sequence)>;
 
 impl PeerPlace {
     /// Where the first message from the peer starts that is still to be received.
@@ -90,6 +94,20 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
         peers.iter_mut().for_each(|peer| peer.pending.sort_unstable());
         let (outcomes, matches) = (self.outcomes.seal(), self.matches.tail());
         Place { sends: self.sends, next_posting: self.next_posting, outcomes, matches, peers }
+    }
+
+    pub fn lanes(&self) -> Lanes {
+        let lanes = self.background.iter().flat_map(|(&(context, tag), peers)| {
+            peers.iter().map(move |(&peer, &next)| (context, tag, peer, next))
+        });
+        lanes.collect()
+    }
+
+    /// Follows a [`Endpoint::jump`].
+    pub fn restore_lanes(&mut self, lanes: Lanes) {
+        for (context, tag, peer, next) in lanes {
+            self.background.entry((context, tag)).or_default().insert(peer, next);
+        }
     }
 
     /// Each is then at its stream's start, to be rewound.

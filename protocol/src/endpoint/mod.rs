@@ -15,7 +15,7 @@ use slab::Slab;
 
 pub use self::decision::{Decision, Want};
 pub use self::intake::{Intake, Taken};
-pub use self::jump::{PeerPlace, Place};
+pub use self::jump::{Lanes, PeerPlace, Place};
 pub use self::multicast::SHARED_BYTES;
 pub use self::receive::{Completion, Direct, Ticket};
 use self::receive::{Inbound, Receive};

@@ -23,6 +23,7 @@ use super::{Guard, Session};
 const CHANNELS: &str = "\0channels 1";
 const READ_AHEAD: &str = "\0read-ahead 1";
 const OTHER_INPUTS: &str = "\0other inputs 1";
+const LANES: &str = "\0lanes 1";
 
 #[derive(Debug, thiserror::Error)]
 pub enum CheckpointError {
@@ -168,6 +169,7 @@ impl Session {
         let stdio = restored.read_own(READ_AHEAD).unwrap_or_default();
         let others = restored.read_own(OTHER_INPUTS).unwrap_or_default();
         buffers::restore(&Inputs { stdio, others });
+        self.endpoint.restore_lanes(restored.read_own(LANES).unwrap_or_default());
         restored
     }
 
@@ -301,6 +303,10 @@ impl Guard {
         }
         if others != Default::default() {
             own.push(own_item(OTHER_INPUTS, &others)?);
+        }
+        let lanes = self.endpoint.lanes();
+        if !lanes.is_empty() {
+            own.push(own_item(LANES, &lanes)?);
         }
         let own = own.iter().map(|(name, bytes)| (*name, bytes.as_slice()));
         let items: Vec<_> = own.chain(items.iter().copied()).collect();
