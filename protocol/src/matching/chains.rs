@@ -2,15 +2,18 @@
 //!
 //! Members are small integers, such as slab keys.
 
-use std::collections::hash_map::Entry;
-use std::hash::Hash;
+use std::hash::BuildHasher;
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+
+use super::Pattern;
+use crate::Tag;
 
 const NONE: u32 = u32::MAX;
 
 /// A member's neighbours. As the ends of a queue, its last member and its first.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Pair {
     before: u32,
     after: u32,
@@ -73,34 +76,49 @@ impl Links {
     }
 }
 
-/// Queues by key.
-#[derive(Clone)]
-pub struct Chains<K> {
+/// Queues by pattern. The caller knows each member's, as `pattern_of`, and none is kept here: a table of a
+/// million queues then still fits in the caches.
+#[derive(Clone, Default)]
+pub struct Chains {
     /// No queue is empty.
-    ends: FxHashMap<K, Pair>,
+    ends: HashTable<Pair>,
     links: Links,
 }
 
-impl<K> Default for Chains<K> {
-    fn default() -> Self {
-        Chains { ends: FxHashMap::default(), links: Links::default() }
-    }
+/// Programs count their tags up, so a few in a row share a cache line of the table. Its top bits tell
+/// neighbours apart.
+fn hash(pattern: Pattern) -> u64 {
+    const RUN: i32 = 8;
+    let place = pattern.tag.map_or(0, |tag| tag.0.rem_euclid(RUN));
+    let run = Pattern { tag: pattern.tag.map(|tag| Tag(tag.0 - place)), ..pattern };
+    FxBuildHasher.hash_one(run).wrapping_add(place as u64 * (1 << 57 | 1))
 }
 
-impl<K: Hash + Eq> Chains<K> {
+impl Chains {
     #[inline]
-    pub fn first(&self, key: &K) -> Option<usize> {
-        if self.ends.is_empty() { None } else { self.ends.get(key)?.first() }
+    pub fn first(&self, pattern: Pattern, pattern_of: impl Fn(usize) -> Pattern) -> Option<usize> {
+        if self.ends.is_empty() {
+            return None;
+        }
+        self.ends.find(hash(pattern), |ends| pattern_of(ends.after as usize) == pattern)?.first()
     }
 
-    pub fn push(&mut self, key: K, member: usize) {
-        self.links.push(self.ends.entry(key).or_default(), member);
+    /// Makes room for `queues` in all, since growing by steps would visit every member at each.
+    pub fn reserve(&mut self, queues: usize, pattern_of: impl Fn(usize) -> Pattern) {
+        let more = queues.saturating_sub(self.ends.len());
+        self.ends.reserve(more, |ends| hash(pattern_of(ends.after as usize)));
     }
 
-    pub fn remove(&mut self, key: K, member: usize) {
-        let Entry::Occupied(mut ends) = self.ends.entry(key) else {
-            unreachable!("a member's queue exists");
-        };
+    pub fn push(&mut self, member: usize, pattern_of: impl Fn(usize) -> Pattern) {
+        let (pattern, of) = (pattern_of(member), |ends: &Pair| pattern_of(ends.after as usize));
+        let entry = self.ends.entry(hash(pattern), |ends| of(ends) == pattern, |it| hash(of(it)));
+        self.links.push(entry.or_insert(Pair::default()).into_mut(), member);
+    }
+
+    pub fn remove(&mut self, member: usize, pattern_of: impl Fn(usize) -> Pattern) {
+        let pattern = pattern_of(member);
+        let is_its_own = |ends: &Pair| pattern_of(ends.after as usize) == pattern;
+        let mut ends = self.ends.find_entry(hash(pattern), is_its_own).expect("it is in a queue");
         self.links.remove(ends.get_mut(), member);
         if ends.get().first().is_none() {
             ends.remove();

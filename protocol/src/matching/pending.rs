@@ -23,11 +23,15 @@ pub struct PendingMessages {
     unclaimed: Pair,
     arrivals: Links,
     /// For each shape of pattern, an index of the unclaimed messages before `unindexed`.
-    by_pattern: [Chains<Pattern>; SHAPES],
+    by_pattern: [Chains; SHAPES],
     unindexed: [Option<usize>; SHAPES],
     /// Claimed messages stay here: their bytes are still needed.
     by_source: Vec<Pair>,
     source_links: Links,
+}
+
+fn patterns(entries: &Slab<Entry>, shape: usize) -> impl Fn(usize) -> Pattern {
+    move |key| Pattern::of_shape(&entries[key].message.header.envelope, shape)
 }
 
 impl PendingMessages {
@@ -52,7 +56,8 @@ impl PendingMessages {
     #[inline(never)]
     fn search(&mut self, pattern: Pattern) -> Option<usize> {
         let shape = pattern.shape();
-        if let found @ Some(_) = self.by_pattern[shape].first(&pattern) {
+        let index = &mut self.by_pattern[shape];
+        if let found @ Some(_) = index.first(pattern, patterns(&self.entries, shape)) {
             return found;
         }
         let mut recent = self.arrivals.onward(self.unindexed[shape]);
@@ -61,12 +66,12 @@ impl PendingMessages {
             return found;
         }
         recent.next()?;
+        index.reserve(self.entries.len(), patterns(&self.entries, shape));
         for key in self.arrivals.onward(self.unindexed[shape].take()) {
-            let Entry { message, is_indexed } = &mut self.entries[key];
-            is_indexed[shape] = true;
-            self.by_pattern[shape].push(Pattern::of_shape(&message.header.envelope, shape), key);
+            self.entries[key].is_indexed[shape] = true;
+            index.push(key, patterns(&self.entries, shape));
         }
-        self.by_pattern[shape].first(&pattern)
+        index.first(pattern, patterns(&self.entries, shape))
     }
 
     pub fn get(&self, id: PendingId) -> &Logged {
@@ -75,11 +80,9 @@ impl PendingMessages {
 
     /// Hides a message from [`PendingMessages::find`].
     pub fn claim(&mut self, PendingId(key): PendingId) {
-        let Entry { message, is_indexed } = &self.entries[key];
-        for (shape, &is_indexed) in is_indexed.iter().enumerate() {
+        for (shape, &is_indexed) in self.entries[key].is_indexed.iter().enumerate() {
             if is_indexed {
-                let pattern = Pattern::of_shape(&message.header.envelope, shape);
-                self.by_pattern[shape].remove(pattern, key);
+                self.by_pattern[shape].remove(key, patterns(&self.entries, shape));
             } else if self.unindexed[shape] == Some(key) {
                 self.unindexed[shape] = self.arrivals.next(key);
             }

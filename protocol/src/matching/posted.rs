@@ -15,7 +15,7 @@ struct Entry {
 #[derive(Clone)]
 pub struct PostedReceives {
     entries: Vec<Entry>,
-    by_pattern: [Chains<Pattern>; SHAPES],
+    by_pattern: [Chains; SHAPES],
     /// The receives that are not indexed. All were posted after those that are.
     recent: Pair,
     links: Links,
@@ -70,7 +70,7 @@ impl PostedReceives {
         self.count -= 1;
         if *is_indexed {
             self.indexed -= 1;
-            self.by_pattern[pattern.shape()].remove(*pattern, receive);
+            self.by_pattern[pattern.shape()].remove(receive, |it| self.entries[it].pattern);
         } else {
             self.links.remove(&mut self.recent, receive);
         }
@@ -103,17 +103,18 @@ impl PostedReceives {
     #[inline(never)]
     fn index_recent(&mut self) {
         for receive in self.links.onward(std::mem::take(&mut self.recent).first()) {
-            let Entry { pattern, is_indexed, .. } = &mut self.entries[receive];
-            *is_indexed = true;
-            self.by_pattern[pattern.shape()].push(*pattern, receive);
+            self.entries[receive].is_indexed = true;
+            let pattern_of = |receive: usize| self.entries[receive].pattern;
+            self.by_pattern[pattern_of(receive).shape()].push(receive, pattern_of);
         }
         self.indexed = self.count;
     }
 
     #[inline(never)]
     fn look_up(&self, envelope: Envelope) -> Option<usize> {
+        let pattern_of = |receive: usize| self.entries[receive].pattern;
         (self.by_pattern.iter().enumerate())
-            .filter_map(|(shape, queues)| queues.first(&Pattern::of_shape(&envelope, shape)))
+            .filter_map(|(shape, it)| it.first(Pattern::of_shape(&envelope, shape), pattern_of))
             .min_by_key(|&receive| self.entries[receive].posting)
     }
 
