@@ -67,6 +67,7 @@ impl Call {
         Ok(&self.communicators.get(handle)?.communicator)
     }
 
+    #[inline]
     pub fn intracommunicator(&self, handle: Handle) -> Result<&Rc<Communicator>> {
         let communicator = self.communicator(handle)?;
         ensure!(

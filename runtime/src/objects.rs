@@ -3,7 +3,7 @@
 use slab::Slab;
 use undying_collectives::channel::Channels;
 
-use crate::collective::{Strategies, Workspace};
+use crate::collective::{Strategies, Workspaces};
 use crate::communicator::Repeats;
 use crate::request::{Request, RequestId};
 use crate::session::{Endpoint, Voters};
@@ -14,8 +14,7 @@ pub struct Objects {
     pub(crate) requests: Slab<Request>,
     /// The collectives that still have messages to send or receive.
     pub(crate) running: Vec<RequestId>,
-    #[expect(clippy::vec_box, reason = "a workspace moves in and out on every collective")]
-    pub(crate) workspaces: Vec<Box<Workspace>>,
+    pub(crate) workspaces: Workspaces,
     pub(crate) strategies: Strategies,
     /// Counts the communicators made without a parent.
     pub(crate) creations: Repeats,

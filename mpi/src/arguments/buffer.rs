@@ -32,7 +32,7 @@ pub trait Layout: Copy {
 }
 
 /// `count` of `datatype`, `offset` bytes into the buffer at `address`.
-#[inline]
+#[inline(always)]
 pub fn describe(
     address: Address,
     offset: isize,
@@ -80,7 +80,7 @@ impl Layout for Buffer {
         self.address
     }
 
-    #[inline]
+    #[inline(always)]
     fn items(self, call: &Call, blocks: usize) -> Result<Items> {
         let each = count(self.count, self.count_name)?;
         let whole =

@@ -12,7 +12,7 @@ use crate::abi::{MPI_PROC_NULL, MPI_ROOT};
 use crate::arguments::{Address, Buffer, Form, Handle, Layout};
 use crate::call::Call;
 
-#[inline]
+#[inline(always)]
 pub(super) fn submit(call: &mut Call, task: Task, form: Form) -> Result {
     match form {
         Form::Blocking => task.run(&mut call.guard),
@@ -26,7 +26,7 @@ pub(super) fn submit(call: &mut Call, task: Task, form: Form) -> Result {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn transfer(
     call: &mut Call,
     communicator: &Rc<Communicator>,
@@ -59,6 +59,7 @@ pub(super) fn is_in_place(communicator: &Communicator, address: Address) -> Resu
 }
 
 /// This rank's own block: in `single`, or, in place, in `all`.
+#[inline(always)]
 fn own_block(
     call: &Call,
     communicator: &Communicator,
@@ -70,6 +71,7 @@ fn own_block(
 }
 
 /// For a gather or a scatter: this rank's single block, and the root's block for every rank.
+#[inline(always)]
 fn rooted(
     call: &Call,
     communicator: &Communicator,

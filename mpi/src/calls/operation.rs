@@ -80,7 +80,7 @@ impl UserOperation for Bound {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn bind(call: &Call, op: Handle, datatype: Handle) -> Result<Operation> {
     let definition = &call.datatypes.get(datatype)?.definition;
     if let Some(predefined) = predefined::operation(op.raw) {

@@ -11,7 +11,7 @@ use crate::arguments::{Address, Buffer, Form, Handle, Integers, count};
 use crate::call::Call;
 
 /// This rank's vector: at `send`, or, in place, at the address of `receive`.
-#[inline]
+#[inline(always)]
 fn contribution(
     call: &Call,
     communicator: &Communicator,
@@ -21,7 +21,7 @@ fn contribution(
     if is_in_place(communicator, send)? { receive } else { receive.at(send) }.data(call)
 }
 
-#[inline]
+#[inline(always)]
 fn combine(
     call: &mut Call,
     communicator: &Rc<Communicator>,

@@ -11,7 +11,7 @@ use crate::session::Guard;
 use crate::{Communicator, Result};
 
 #[inline(never)]
-pub(super) fn run_and_learn(task: Task, guard: &mut Guard) -> Result {
+pub(super) fn run_and_learn(task: &Task, guard: &mut Guard) -> Result {
     let communicator = task.communicator;
     let is_due = observe(guard, communicator, &task.input);
     let result = task.execute(guard);

@@ -1,6 +1,7 @@
 //! The memory behind a schedule's spans.
 
-use undying_collectives::{Area, SCRATCH_AREAS, Span};
+use undying_collectives::{Area, SCRATCH_AREAS, Schedule, Span};
+use undying_os::x86_64::copy;
 use undying_protocol::label::{Call, Label};
 use undying_protocol::{Buffer, Payload};
 
@@ -10,12 +11,18 @@ use crate::{Data, Result, ensure, error};
 
 /// Touching fresh pages costs more than the reduction, so scratch memory is kept, up to this much.
 const KEPT_SCRATCH_BYTES: usize = 64 << 20;
+const KEPT_WORKSPACES: usize = 8;
 const UNIT: usize = size_of::<u128>();
 
 /// Scratch memory, reused from one call to the next. Only the capacity is used, and the element type
 /// gives the strictest alignment that C has.
 #[derive(Default)]
-pub(crate) struct Workspace([Vec<u128>; SCRATCH_AREAS]);
+pub(super) struct Workspace([Vec<u128>; SCRATCH_AREAS]);
+
+/// Those that no collective is using.
+#[derive(Default)]
+#[expect(clippy::vec_box, reason = "a workspace moves in and out on every collective")]
+pub(crate) struct Workspaces(Vec<Box<Workspace>>);
 
 impl Workspace {
     /// Room for the offsets from `low` to `high`. Returns the address of offset 0.
@@ -28,10 +35,16 @@ impl Workspace {
         memory.try_reserve_exact(units).map_err(shortage)?;
         Ok(memory.as_mut_ptr().cast::<u8>().wrapping_offset(-low))
     }
+}
 
-    pub fn shrink(&mut self) {
-        let is_large = |memory: &&mut Vec<u128>| memory.capacity() * UNIT > KEPT_SCRATCH_BYTES;
-        self.0.iter_mut().filter(is_large).for_each(|memory| *memory = Vec::new());
+impl Workspaces {
+    #[inline(always)]
+    pub(super) fn keep(&mut self, workspace: Option<Box<Workspace>>) {
+        if let Some(mut workspace) = workspace.filter(|_| self.0.len() < KEPT_WORKSPACES) {
+            let is_large = |memory: &&mut Vec<u128>| memory.capacity() * UNIT > KEPT_SCRATCH_BYTES;
+            workspace.0.iter_mut().filter(is_large).for_each(|memory| *memory = Vec::new());
+            self.0.push(workspace);
+        }
     }
 }
 
@@ -52,9 +65,14 @@ pub(super) enum Grain {
     Block(usize),
 }
 
-pub(super) struct Areas {
-    pub input: Items,
-    pub output: Items,
+pub(super) struct Areas<'t> {
+    pub input: &'t Items,
+    pub output: &'t Items,
+    pub places: &'t Places,
+}
+
+/// Where each area lies.
+pub(super) struct Places {
     grain: Grain,
     flat: [Option<Flat>; 2 + SCRATCH_AREAS],
     /// The origins of scratch elements.
@@ -90,22 +108,28 @@ fn flatten(items: &Items, grain: Grain) -> Option<Flat> {
     Some(Flat { start: whole.run()?, item_bytes, bytes: whole.bytes() })
 }
 
-impl Areas {
+impl Places {
     #[inline(always)]
-    pub fn new(input: Items, output: Items, grain: Grain) -> Areas {
-        let flat = [flatten(&input, grain), flatten(&output, grain), None, None, None];
-        Areas { input, output, grain, flat, scratch: [std::ptr::null_mut(); SCRATCH_AREAS] }
+    pub fn new(input: &Items, output: &Items, grain: Grain) -> Places {
+        let flat = [flatten(input, grain), flatten(output, grain), None, None, None];
+        Places { grain, flat, scratch: [std::ptr::null_mut(); SCRATCH_AREAS] }
     }
 
-    /// Lays out `items` in `workspace`, which must then stay as it is for as long as this is used.
-    #[inline]
+    /// Lays out the schedule's scratch, if it has any, in a workspace that must outlive its use.
+    #[inline(always)]
     pub fn add_scratch(
         &mut self,
-        workspace: &mut Workspace,
-        items: [usize; SCRATCH_AREAS],
-    ) -> Result {
+        input: &Items,
+        schedule: &Schedule,
+        spare: &mut Workspaces,
+    ) -> Result<Option<Box<Workspace>>> {
+        let items = schedule.scratch_items();
+        if items.iter().all(|&items| items == 0) {
+            return Ok(None);
+        }
+        let mut workspace = spare.0.pop().unwrap_or_default();
         for (area, items) in items.into_iter().enumerate().filter(|&(_, items)| items > 0) {
-            let (item_bytes, start) = match (self.grain, &self.input) {
+            let (item_bytes, start) = match (self.grain, input) {
                 (Grain::Element, Items::Uniform { whole, .. }) => {
                     let datatype = whole.datatype();
                     let origin = workspace.reserve(area, datatype.footprint(items))?;
@@ -123,19 +147,50 @@ impl Areas {
             };
             self.flat[2 + area] = Some(Flat { start, item_bytes, bytes: items * item_bytes });
         }
-        Ok(())
+        Ok(Some(workspace))
+    }
+}
+
+impl Areas<'_> {
+    /// The start and size of a span in a flat area. Unlike a [`Memory`], they stay in registers.
+    #[inline(always)]
+    pub fn flat(&self, span: &Span) -> Option<(*mut u8, usize)> {
+        let Flat { start, item_bytes, bytes: all } = self.places.flat[index(span.area)]?;
+        let (skip, bytes) = (span.start * item_bytes, span.len * item_bytes);
+        assert!(skip + bytes <= all);
+        Some((start.wrapping_add(skip), bytes))
     }
 
     #[inline(always)]
     pub fn memory(&self, span: &Span) -> Memory {
-        match self.flat[index(span.area)] {
-            Some(Flat { start, item_bytes, bytes: all }) => {
-                let (skip, bytes) = (span.start * item_bytes, span.len * item_bytes);
-                assert!(skip + bytes <= all);
-                Memory::Run { start: start.wrapping_add(skip), bytes }
-            }
-            None => self.scattered(span),
-        }
+        self.flat(span)
+            .map_or_else(|| self.scattered(span), |(start, bytes)| Memory::Run { start, bytes })
+    }
+
+    /// For a span that the schedule's terms make a run: scratch blocks, and the operands of a merge.
+    #[inline(always)]
+    pub fn run(&self, span: &Span) -> (*mut u8, usize) {
+        self.flat(span).unwrap_or_else(|| match self.scattered(span) {
+            Memory::Run { start, bytes } => (start, bytes),
+            Memory::Scattered(_) => unreachable!("the span is one run of bytes"),
+        })
+    }
+
+    /// Where a message for the span goes, and the room there. `None` if there is none.
+    #[inline(always)]
+    pub fn destination(&self, span: &Span) -> Option<(Destination, usize)> {
+        let (start, bytes) = match self.flat(span) {
+            Some(run) => run,
+            None => match self.scattered(span) {
+                Memory::Run { start, bytes } => (start, bytes),
+                Memory::Scattered(window) => {
+                    let bytes = window.bytes;
+                    return Some((Destination::Scattered(Box::new(window)), bytes));
+                }
+            },
+        };
+        // SAFETY: a collective's memory stays writable until it has finished.
+        (bytes > 0).then(|| (unsafe { Destination::contiguous(start, bytes) }, bytes))
     }
 
     #[inline(never)]
@@ -143,7 +198,7 @@ impl Areas {
         if span.len == 0 {
             return Memory::NONE;
         }
-        if self.grain == Grain::Byte {
+        if self.places.grain == Grain::Byte {
             let data = self.output.span(0, 1);
             return Memory::Scattered(Window { data, skip: span.start, bytes: span.len });
         }
@@ -163,8 +218,9 @@ impl Areas {
             Area::Scratch(area) => {
                 let datatype = self.input.span(0, 0).datatype().clone();
                 // SAFETY: the workspace holds every item of the area that the schedule names.
-                let items =
-                    unsafe { Data::new(self.scratch[area], span.start + span.len, datatype) };
+                let items = unsafe {
+                    Data::new(self.places.scratch[area], span.start + span.len, datatype)
+                };
                 items.part(span.start, span.len)
             }
         }
@@ -172,7 +228,7 @@ impl Areas {
 
     #[inline(always)]
     pub fn label(&self, span: &Span, call: Call) -> Label {
-        let element = match (span.area, &self.input, &self.output) {
+        let element = match (span.area, self.input, self.output) {
             (Area::Output, _, Items::Uniform { whole, .. })
             | (Area::Input | Area::Scratch(_), Items::Uniform { whole, .. }, _) => {
                 whole.datatype().element()
@@ -188,6 +244,20 @@ impl Areas {
     /// Copies as a message would. A block of scratch may have padding, which is left behind.
     #[inline(always)]
     pub fn copy(&self, from: &Span, into: &Span) -> Result {
+        match (self.flat(from), self.flat(into)) {
+            (Some((source, bytes)), Some((target, room)))
+                if bytes == room && bytes > 0 && source.addr().abs_diff(target.addr()) >= bytes =>
+            {
+                // SAFETY: both runs have `bytes`, and lie apart.
+                unsafe { copy(source, target, bytes) };
+                Ok(())
+            }
+            _ => self.copy_any(from, into),
+        }
+    }
+
+    #[inline(never)]
+    fn copy_any(&self, from: &Span, into: &Span) -> Result {
         let (source, target) = (self.memory(from), self.memory(into));
         let (offered, room) = (source.bytes(), target.bytes());
         let fits = offered <= room || matches!(from.area, Area::Scratch(_));
@@ -201,34 +271,25 @@ impl Areas {
                     unsafe { into.copy_from(from, bytes) };
                 }
             }
-            (source, target) => copy_scattered(source, target, bytes)?,
+            (Memory::Scattered(from), Memory::Scattered(mut into)) => {
+                if [&from, &into].iter().all(|window| window.bytes == window.data.bytes()) {
+                    return into.data.copy_from(&from.data);
+                }
+                let mut stage = vec![0; bytes];
+                from.read(0, &mut stage);
+                into.write(0, &stage);
+            }
+            (Memory::Run { start, .. }, Memory::Scattered(mut into)) => {
+                // SAFETY: the run has at least `bytes`.
+                into.write(0, unsafe { std::slice::from_raw_parts(start, bytes) });
+            }
+            (Memory::Scattered(from), Memory::Run { start, .. }) => {
+                // SAFETY: as above.
+                from.read(0, unsafe { std::slice::from_raw_parts_mut(start, bytes) });
+            }
         }
         Ok(())
     }
-}
-
-#[inline(never)]
-fn copy_scattered(source: Memory, target: Memory, bytes: usize) -> Result {
-    match (source, target) {
-        (Memory::Scattered(from), Memory::Scattered(mut into)) => {
-            if [&from, &into].iter().all(|window| window.bytes == window.data.bytes()) {
-                return into.data.copy_from(&from.data);
-            }
-            let mut stage = vec![0; bytes];
-            from.read(0, &mut stage);
-            into.write(0, &stage);
-        }
-        (Memory::Run { start, .. }, Memory::Scattered(mut into)) => {
-            // SAFETY: the run has at least `bytes`.
-            into.write(0, unsafe { std::slice::from_raw_parts(start, bytes) });
-        }
-        (Memory::Scattered(from), Memory::Run { start, .. }) => {
-            // SAFETY: as above.
-            from.read(0, unsafe { std::slice::from_raw_parts_mut(start, bytes) });
-        }
-        (Memory::Run { .. }, Memory::Run { .. }) => unreachable!("runs are copied in one move"),
-    }
-    Ok(())
 }
 
 impl Memory {
@@ -238,24 +299,6 @@ impl Memory {
     pub fn bytes(&self) -> usize {
         match *self {
             Memory::Run { bytes, .. } | Memory::Scattered(Window { bytes, .. }) => bytes,
-        }
-    }
-
-    /// For a span that the schedule's terms make a run: scratch blocks, and the operands of a merge.
-    #[inline(always)]
-    pub fn run(&self) -> *mut u8 {
-        match *self {
-            Memory::Run { start, .. } => start,
-            Memory::Scattered(_) => unreachable!("the span is one run of bytes"),
-        }
-    }
-
-    #[inline(always)]
-    pub fn destination(self) -> Destination {
-        match self {
-            // SAFETY: a collective's memory stays writable until it has finished.
-            Memory::Run { start, bytes } => unsafe { Destination::contiguous(start, bytes) },
-            Memory::Scattered(window) => Destination::Scattered(Box::new(window)),
         }
     }
 }

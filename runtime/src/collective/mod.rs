@@ -4,6 +4,7 @@ mod execution;
 mod learning;
 mod memory;
 mod multicast;
+mod run;
 mod selection;
 mod statistics;
 pub mod trial;
@@ -13,7 +14,7 @@ use std::mem::replace;
 use std::rc::Rc;
 
 pub(crate) use execution::Execution;
-pub(crate) use memory::Workspace;
+pub(crate) use memory::Workspaces;
 pub use multicast::multicast;
 pub use selection::register_strategy;
 pub(crate) use selection::{Choices, Strategies, Tactics};
@@ -26,6 +27,8 @@ pub(crate) use words::{allgather_words, bcast_words};
 use undying_protocol::Rank;
 use undying_protocol::label::Call;
 
+use self::memory::{Areas, Places};
+use self::run::{Run, Tally};
 use crate::session::Guard;
 use crate::{Communicator, Data, Operation, Result};
 
@@ -98,9 +101,9 @@ pub struct Task<'a> {
 
 impl Task<'_> {
     /// The blocking form.
-    #[inline]
+    #[inline(always)]
     pub fn run(self, guard: &mut Guard) -> Result {
-        if self.is_uneven() { learning::run_and_learn(self, guard) } else { self.execute(guard) }
+        if self.is_uneven() { learning::run_and_learn(&self, guard) } else { self.execute(guard) }
     }
 
     /// Whether it is an all-to-all of which no rank knows the whole.
@@ -111,17 +114,28 @@ impl Task<'_> {
             && [&self.input, &self.output].iter().any(|items| matches!(items, Items::Listed(_)))
     }
 
-    #[inline]
-    fn execute(self, guard: &mut Guard) -> Result {
-        let mut execution = Execution::new(&mut guard.objects, self, None)?;
-        let result = execution.finish(guard);
-        execution.recycle(guard);
+    #[inline(never)]
+    fn execute(&self, guard: &mut Guard) -> Result {
+        let Task { communicator, input, output, operation, .. } = self;
+        let (plan, grain) = guard.objects.strategies.plan(self, false)?;
+        let mut places = Places::new(input, output, grain);
+        let workspace = places.add_scratch(input, &plan.schedule, &mut guard.objects.workspaces)?;
+        let mut run = Run {
+            plan: &plan,
+            communicator,
+            lane: None,
+            areas: Areas { input, output, places: &places },
+            operation: operation.as_ref(),
+            tally: &mut Tally::default(),
+        };
+        let result = run.finish(guard, 0);
+        guard.objects.workspaces.keep(workspace);
         result
     }
 }
 
 /// What people call a collective, and which rank of the job is its root.
-#[inline]
+#[inline(always)]
 fn name(collective: Collective, communicator: &Communicator) -> (Call, Option<Rank>) {
     let rooted = |call, root| match root {
         Root::Here => (call, Some(communicator.group().members()[communicator.rank()])),

@@ -59,7 +59,7 @@ pub struct Builtin {
 
 impl Builtin {
     /// Any datatype that holds one kind of element will do, not only a predefined one.
-    #[inline]
+    #[inline(always)]
     pub fn new(operation: Predefined, datatype: &Datatype) -> Result<Builtin> {
         let kernel = datatype.element().and_then(|element| kernels::find(operation, element));
         let width = NonZeroU8::new(match datatype.element() {

@@ -173,7 +173,7 @@ impl RequestId {
         persistent: bool,
     ) -> Result<RequestId> {
         let lane = task.communicator.take_lane();
-        let execution = Some(Box::new(Execution::new(&mut guard.objects, task, Some(lane))?));
+        let execution = Some(Box::new(Execution::new(&mut guard.objects, task, lane)?));
         let id = RequestId::add(
             guard,
             owner,
