@@ -11,8 +11,8 @@
 
 #define WORLD MPI_COMM_WORLD
 enum { STREAM_WINDOW = 4, RATE_WINDOW = 64, QUEUE_DEPTH = 1024 };
-/* A log is reused only after several large messages, however long they take. */
-static const long LARGE_BYTES = 16L << 20, LARGE_WARM_UP_BYTES = 2L << 30;
+/* A log is reused only after many large messages, however long they take. */
+static const long LARGE_BYTES = 1L << 20, LARGE_WARM_UP_STEPS = 128, LARGE_WARM_UP_BYTES = 2L << 30;
 
 static int rank, ranks, peer, bytes, doubles;
 static char *sent, *received;
@@ -161,6 +161,7 @@ static double measure(const struct operation *operation, double seconds) {
     long count = 1;
     double took = batch(operation, 0);
     long least = bytes < LARGE_BYTES ? 0 : LARGE_WARM_UP_BYTES / bytes;
+    if (least > LARGE_WARM_UP_STEPS) least = LARGE_WARM_UP_STEPS;
     for (double spent = 0; spent < seconds / 2 || count < least; spent += took) {
         took = batch(operation, count *= 2);
     }

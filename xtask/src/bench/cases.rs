@@ -65,19 +65,6 @@ pub fn bytes(size: usize) -> String {
     }
 }
 
-impl Case {
-    /// Large messages are timed for longer, so that the log has grown to fit them, and several
-    /// snapshots fall within the time.
-    pub fn seconds(&self, usual: f64) -> f64 {
-        match self.size / MIB {
-            0 => usual,
-            1 => 2.0 * usual,
-            2..16 => 4.0 * usual,
-            _ => 8.0 * usual,
-        }
-    }
-}
-
 impl Job {
     fn new(group: Group, program: Program, ranks: u32, table: &[(&'static str, &[usize])]) -> Job {
         let cases = table.iter().flat_map(|&(operation, sizes)| {
@@ -97,6 +84,18 @@ impl Job {
             // An inbox needs its pages too, and between hosts the log is first reused after a line.
             Group::Tcp | Group::Hosts => Some(["pingpong", "65528", "1.5"]),
             _ => Some(["pingpong", "65528", "0.6"]),
+        }
+    }
+
+    /// Large messages are timed for longer, so that several snapshots fall within the time. Sockets
+    /// are slower, and between hosts several lines must.
+    pub fn seconds(&self, case: &Case, usual: f64) -> f64 {
+        match case.size / MIB {
+            _ if matches!(self.group, Group::Tcp | Group::Hosts) && case.size > KIB => 8.0 * usual,
+            0 => usual,
+            1 => 2.0 * usual,
+            2..16 => 4.0 * usual,
+            _ => 8.0 * usual,
         }
     }
 

@@ -150,7 +150,7 @@ impl Contender {
             command
                 .args(job.warm_up().filter(|_| self == Contender::Undying).into_iter().flatten());
             for case in &job.cases {
-                let numbers = [case.size.to_string(), case.seconds(seconds).to_string()];
+                let numbers = [case.size.to_string(), job.seconds(case, seconds).to_string()];
                 command.arg(case.operation).args(numbers);
             }
         }
