@@ -6,12 +6,12 @@
 
 use std::collections::BTreeMap;
 
-use undying_os::{machine, maps};
+use undying_os::huge_page::{self, BYTES as BLOCK_BYTES};
+use undying_os::maps;
 
 use crate::pagemap::{EXCLUSIVE, PAGE, PRESENT, Pagemap};
 
-const PAGES_PER_BLOCK: usize = 512;
-const BLOCK_BYTES: usize = PAGES_PER_BLOCK * PAGE;
+const PAGES_PER_BLOCK: usize = BLOCK_BYTES / PAGE;
 /// With fewer, the faults cost less than copying the block.
 const LEAST_REWRITTEN_PAGES: usize = PAGES_PER_BLOCK / 4;
 /// A huge page fills the holes in its block.
@@ -40,12 +40,10 @@ fn is_rewritten(pagemap: &Pagemap, block: usize) -> bool {
 }
 
 fn rewritten_blocks(private_bytes: u64) -> Option<Vec<usize>> {
-    let is_allowed =
-        !machine::read("/sys/kernel/mm/transparent_hugepage/enabled").contains("[never]");
     let (pagemap, listing) = (Pagemap::open().ok()?, maps::read().ok()?);
     let mappings = maps::parse(&listing).filter(|mapping| {
         let is_dense = mapping.range.len() as u64 <= MOST_SPARSENESS * private_bytes;
-        is_allowed && mapping.inode == 0 && mapping.allows(b'w') && is_dense
+        mapping.inode == 0 && mapping.allows(b'w') && is_dense
     });
     let blocks = mappings.flat_map(|mapping| {
         mapping.range.start.div_ceil(BLOCK_BYTES)..mapping.range.end / BLOCK_BYTES
@@ -54,19 +52,13 @@ fn rewritten_blocks(private_bytes: u64) -> Option<Vec<usize>> {
     Some(blocks.filter(|&block| is_rewritten(&pagemap, block)).collect())
 }
 
-/// False if the kernel has no huge page to give, or is too old to be asked.
-fn unshare(block: usize) -> bool {
-    // SAFETY: neither advice changes what the memory holds.
-    let advise = |bytes, advice| unsafe { libc::madvise(block as *mut _, bytes, advice) } == 0;
-    // A huge page that is still shared counts as collapsed, until a write has split it.
-    advise(PAGE, libc::MADV_POPULATE_WRITE) && advise(BLOCK_BYTES, libc::MADV_COLLAPSE)
-}
-
 impl Unsharing {
     /// Looks at what has been rewritten. Call it just before a fork, while the last snapshot lives.
     pub fn survey(&mut self, private_bytes: u64) {
         let is_large_enough = private_bytes >= BLOCK_BYTES as u64;
-        let blocks = is_large_enough.then(|| rewritten_blocks(private_bytes)).flatten();
+        let blocks = (is_large_enough && huge_page::is_allowed())
+            .then(|| rewritten_blocks(private_bytes))
+            .flatten();
         let lengthen = |block| (block, self.streaks.get(&block).map_or(1, |streak| streak + 1));
         self.streaks = blocks.into_iter().flatten().map(lengthen).collect();
     }
@@ -79,7 +71,7 @@ impl Unsharing {
         for (&block, &streak) in &self.streaks {
             if streak >= LEAST_STREAK && streak % STREAK_PER_CHECK != 0 && failures < MOST_FAILURES
             {
-                match unshare(block) {
+                match huge_page::gather(block) {
                     true => bytes += BLOCK_BYTES as u64,
                     false => failures += 1,
                 }
@@ -127,7 +119,7 @@ mod tests {
             &mut look,
         );
         let mut is_unshared = false;
-        beside_fork(memory, |_| is_unshared = unshare(blocks[0]), &mut look);
+        beside_fork(memory, |_| is_unshared = huge_page::gather(blocks[0]), &mut look);
         assert_eq!(found, [[false, true], [is_unshared, false]]);
         assert!(memory.iter().enumerate().all(|(at, &byte)| byte == 1 + (at / BLOCK_BYTES) as u8));
     }

@@ -42,8 +42,7 @@ pub fn run() -> io::Result<()> {
     process::adopt_orphans()?;
     let address = Address::from_environment()
         .ok_or_else(|| io::Error::other("only `undying run` starts a daemon"))?;
-    let mut host = address.attach(Role::Daemon(address.rank)).map_err(io::Error::other)?;
-    host.on_loss = Host::give_up;
+    let host = address.attach(Role::Daemon(address.rank)).map_err(io::Error::other)?;
     Daemon::new(Arc::new(host), address.rank)?.serve()?;
     process::kill_descendants();
     Ok(())

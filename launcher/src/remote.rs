@@ -55,8 +55,7 @@ impl RunningJob {
             let opened = RunningJob::by_contact(job.listing.job_dir.as_ref());
             return opened.map_err(|error| Error::Host(error.to_string()));
         };
-        let mut host = attached?;
-        host.on_loss = Host::give_up;
+        let host = attached?;
         Ok(RunningJob { listing: job.listing, access: Access::Memory(Arc::new(host)) })
     }
 

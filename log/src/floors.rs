@@ -1,13 +1,14 @@
 //! The words that hold what each rank needs of each stream. The rules are those of [`Ledger`].
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
-use undying_protocol::ledger::Ledger;
+use undying_protocol::ledger::{self, Ledger};
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::RecoveryPoint;
 use undying_protocol::{Position, Rank};
 
+use crate::volume::start_of;
 use crate::{Host, SEGMENT_BYTES, VolumeId};
 
 impl Host {
@@ -79,6 +80,25 @@ impl Host {
     ) -> bool {
         end >= self.kept_for_prologue(owner, stream).plus(SEGMENT_BYTES)
             && self.discard(owner, stream, end, || _ = announcement.fetch_max(end.0, SeqCst))
+    }
+
+    /// Asks each rank whose snapshot holds back much of a volume for a newer one. Ranks go by their own
+    /// traffic, and each of many receivers sees only a little of its sender's.
+    pub(crate) fn ask_for_snapshots(&self, owner: Rank, id: VolumeId) {
+        let tail = |stream| start_of(self.volume(owner, id).opened(stream).load(Acquire));
+        let streams = StreamId::all(self.layout.ranks).filter(|&it| VolumeId::of(it) == id);
+        let is_long = |&it: &StreamId| tail(it) > self.floor(owner, it).plus(2 * SEGMENT_BYTES);
+        let long: Vec<_> = streams.filter(is_long).collect();
+        for &stream in &long {
+            for (rank, name) in ledger::users(owner, stream) {
+                let needs = self.needs(rank, name);
+                let held = needs.live.min(tail(stream)).0.saturating_sub(needs.volatile.0);
+                if held > self.settings.log_memory / (2 * long.len() as u64) {
+                    self.signals(rank).snapshot_wanted.store(true, Relaxed);
+                    self.signals(rank).messages.ring();
+                }
+            }
+        }
     }
 
     /// Lets go of what only an older snapshot needed. The new one must be parked already.

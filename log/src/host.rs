@@ -62,7 +62,8 @@ pub struct Host {
     pub settings: Settings,
     pub descriptors: Descriptors,
     daemon_pipe: OnceLock<OwnedFd>,
-    /// Called when part of a stream that a reader needs is gone or damaged.
+    /// Called when part of a stream that a reader needs is gone or damaged. By default it
+    /// unwinds to [`Host::catch_loss`].
     pub on_loss: fn(&str) -> !,
 }
 
@@ -124,7 +125,8 @@ impl Host {
             Role::Daemon(rank) | Role::Rank(rank) if rank.0 >= layout.ranks => {
                 return Err(AttachError::Foreign);
             }
-            Role::Daemon(rank) => (null_mut(), layout.daemon_part(rank)),
+            // Huge pages need an address that is aligned as the offset is.
+            Role::Daemon(rank) => (arena::LOG_ADDRESS as *mut _, layout.daemon_part(rank)),
             Role::Rank(rank) => (arena::LOG_ADDRESS as *mut _, layout.rank_part(rank)),
         };
         let flags = MapFlags::SHARED | MapFlags::NORESERVE;
@@ -139,7 +141,7 @@ impl Host {
             settings,
             descriptors: Descriptors { agent, reports, lifeline, spill },
             daemon_pipe: OnceLock::new(),
-            on_loss: |reason| panic!("{reason}"),
+            on_loss: Host::give_up,
         };
         // A core dump would otherwise read, and so allocate, every hole.
         host.advise(0..layout.total(), Advice::LinuxDontDump)?;

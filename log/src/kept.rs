@@ -13,17 +13,11 @@ use crate::{Host, VolumeId};
 struct Loss(String);
 
 impl Host {
-    /// For [`Host::on_loss`], in a process that reads only within [`Host::unless_lost`].
-    pub fn give_up(reason: &str) -> ! {
+    pub(crate) fn give_up(reason: &str) -> ! {
         resume_unwind(Box::new(Loss(reason.to_owned())))
     }
 
-    /// `None` if part of the log that `read` asks for is gone.
-    pub fn unless_lost<T>(read: impl FnOnce() -> T) -> Option<T> {
-        catch_unwind(AssertUnwindSafe(read)).ok()
-    }
-
-    /// Like [`Host::unless_lost`], with the reason. Any other panic goes on.
+    /// Fails with the reason if part of the log that `read` asks for is gone. Any other panic goes on.
     pub fn catch_loss<T>(read: impl FnOnce() -> T) -> Result<T, String> {
         catch_unwind(AssertUnwindSafe(read)).map_err(|panic| match panic.downcast::<Loss>() {
             Ok(loss) => loss.0,

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::mm::Advice;
-use undying_os::fail_point;
+use undying_os::{fail_point, huge_page};
 use undying_protocol::Rank;
 use undying_protocol::stream::StreamId;
 
@@ -22,6 +22,10 @@ const PAUSES_FOR_SPILL: u32 = 100;
 const WORKING_SLOTS: usize = 4;
 /// How many slots may get their pages before they are needed.
 const MOST_PREPARED: usize = 64;
+/// A sender to many keeps several laps. It finds that out by getting pages twice, and forgets it slowly.
+const REGAINED_PER_FORGOTTEN: usize = 256;
+/// On a machine whose memory is fragmented, each refusal of a huge page is slow.
+const MOST_REFUSALS: u32 = 8;
 /// For a writer that takes no snapshots itself: the longest lap of a small rank.
 const ASSUMED_LAP: u64 = 192 << 20;
 
@@ -45,6 +49,8 @@ struct State {
     free: BTreeSet<(usize, usize)>,
     /// Free slots whose pages were given back. They are taken only instead of growing.
     cold: Vec<usize>,
+    /// How many slots were given back only to be needed again, lately.
+    regained: usize,
     /// Free hollow slots. They stay hollow.
     hollow: Vec<usize>,
     /// The trim epoch at the last search for reusable slots.
@@ -55,6 +61,9 @@ struct State {
     is_growing: bool,
     /// The slots before this have their pages, though the last few may not be in the directory yet.
     prepared: usize,
+    refused_huge_pages: u32,
+    /// Snapshots have been asked for since the volume was last short of its budget.
+    has_asked: bool,
     /// By stream index, the last segment that it shared with another.
     last_shared: BTreeMap<usize, u64>,
     throttles: BTreeMap<Rank, Throttle>,
@@ -186,6 +195,7 @@ impl Pool {
     fn take_slot(&self, segment: Segment) -> usize {
         let mut state = self.state();
         self.let_receiver_catch_up(&mut state, segment);
+        self.forestall_spilling(&mut state);
         let mut pauses = 0;
         loop {
             if let Some(slot) = self.reusable(&mut state, segment.stream()) {
@@ -216,6 +226,23 @@ impl Pool {
         }
     }
 
+    /// Asks for snapshots while the budget still has room for what is sent until they are taken.
+    fn forestall_spilling(&self, state: &mut State) {
+        let is_nearly_full = |state: &State| {
+            let spare = ((state.free.len() + state.cold.len()) * SEGMENT_BYTES) as u64;
+            self.host.resident_bytes(self.rank).saturating_sub(spare)
+                > self.host.settings.log_memory / 4 * 3
+        };
+        if is_nearly_full(state) {
+            self.search_if_trimmed(state);
+        }
+        let had_asked = state.has_asked;
+        state.has_asked = is_nearly_full(state);
+        if state.has_asked && !had_asked {
+            self.host.ask_for_snapshots(self.rank, self.id);
+        }
+    }
+
     fn grow(&self, state: &mut State, segment: Segment) -> usize {
         let volume = self.volume();
         let slot = volume.directory().len().min(self.host.layout.slots - 1);
@@ -226,7 +253,7 @@ impl Pool {
         state.is_growing =
             segment.number().checked_sub(1).is_some_and(|it| Some(&it) != last_shared);
         if state.is_growing && slot >= state.prepared {
-            self.populate(slot);
+            self.populate_new(state, slot);
         }
         slot
     }
@@ -242,10 +269,27 @@ impl Pool {
             && self.host.resident_bytes(self.rank) + (ahead * SEGMENT_BYTES) as u64
                 <= self.host.settings.log_memory;
         if is_wanted {
-            self.populate(slot);
+            self.populate_new(&mut state, slot);
             state.prepared = slot + 1;
         }
         is_wanted
+    }
+
+    /// A huge page costs less to get than its small ones, and next to nothing for each reader to map.
+    /// It fills the next slots too, which a small volume may never take, nor a hollow slot need.
+    fn populate_new(&self, state: &mut State, slot: usize) {
+        let (volume, range) = (self.volume(), self.volume().slot_range(slot));
+        let block = range.start.next_multiple_of(huge_page::BYTES);
+        let is_wanted = range.contains(&block)
+            && slot * SEGMENT_BYTES >= huge_page::BYTES
+            && block + huge_page::BYTES <= volume.range().end
+            && volume.hollow_slots().load(Relaxed) == 0
+            && state.refused_huge_pages < MOST_REFUSALS;
+        if is_wanted && huge_page::is_allowed() {
+            let is_given = huge_page::gather(self.host.address(block) as usize);
+            state.refused_huge_pages += u32::from(!is_given);
+        }
+        self.populate(slot);
     }
 
     fn populate(&self, slot: usize) {
@@ -261,7 +305,10 @@ impl Pool {
             state.free.range((stream.index(), 0)..).next().or(state.free.first()).copied();
         match nearest.and_then(|found| state.free.take(&found)) {
             Some((_, slot)) => Some(slot),
-            None => state.cold.pop().inspect(|&slot| self.populate(slot)),
+            None => state.cold.pop().inspect(|&slot| {
+                state.regained += 1;
+                self.populate(slot);
+            }),
         }
     }
 
@@ -284,7 +331,11 @@ impl Pool {
         let (volume, usual) = (self.volume(), lap + lap / 4 + WORKING_SLOTS);
         // Snapshots that are late once tend to be late again, so one more lap goes only by degrees.
         let surplus = state.free.len().saturating_sub(usual);
-        let kept = state.free.len() - surplus + (surplus * 7 / 8).min(lap);
+        let spared = (surplus * 7 / 8).min(lap).max(state.regained.min(surplus));
+        if surplus > 0 {
+            state.regained -= state.regained.div_ceil(REGAINED_PER_FORGOTTEN);
+        }
+        let kept = state.free.len() - surplus + spared;
         let mut free: Vec<_> = state.free.iter().copied().collect();
         free.sort_unstable_by_key(|&(_, slot)| slot);
         for (stream, slot) in free.split_off(kept) {

@@ -11,12 +11,12 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use rustix::fs::{FallocateFlags, OFlags};
 use undying_os::fail_point;
 use undying_protocol::Rank;
-use undying_protocol::ledger::{self, Ledger};
+use undying_protocol::ledger::Ledger;
 use undying_protocol::stream::StreamId;
 use undying_protocol::trim::Retention;
 
@@ -114,8 +114,12 @@ impl Spiller {
         Spiller { host, rank, file: None, free: Vec::new(), searched: None }
     }
 
-    pub fn is_wanted(&self) -> bool {
-        self.host.signals(self.rank).spill_wanted.load(SeqCst) != 0
+    fn file(&mut self) -> io::Result<&File> {
+        let open = || self.host.reopen(self.host.descriptors.spill, OFlags::RDWR);
+        Ok(match &mut self.file {
+            Some(file) => file,
+            empty => empty.insert(open()?.into()),
+        })
     }
 
     /// Makes room in each volume that has asked for it.
@@ -138,7 +142,7 @@ impl Spiller {
 
     /// Frees the disk that nobody can need any more.
     pub fn trim(&mut self) {
-        let (host, rank) = (&self.host, self.rank);
+        let (host, rank) = (self.host.clone(), self.rank);
         let epoch = host.trim_epoch().load(SeqCst);
         if self.searched.replace(epoch) == Some(epoch) {
             return;
@@ -156,8 +160,7 @@ impl Spiller {
                 let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
                 let offset = host.spill_offset(rank, slot);
                 let _ = self
-                    .file
-                    .as_ref()
+                    .file()
                     .map(|file| rustix::fs::fallocate(file, hole, offset, SLOT_BYTES as u64));
             }
             self.free.push(slot);
@@ -207,37 +210,18 @@ impl Spiller {
         });
         // Our own steps of the epoch free nothing on disk.
         self.searched = searched.map(|epoch| epoch + moved);
-        self.ask_for_snapshots(stream);
+        host.ask_for_snapshots(rank, id);
         result
     }
 
-    /// Asks each rank whose snapshot holds back much of the stream for a newer one.
-    fn ask_for_snapshots(&self, stream: StreamId) {
-        let host = &self.host;
-        let tail =
-            start_of(host.volume(self.rank, VolumeId::of(stream)).opened(stream).load(Acquire));
-        for (rank, name) in ledger::users(self.rank, stream) {
-            let needs = host.needs(rank, name);
-            if needs.live.min(tail).0.saturating_sub(needs.volatile.0)
-                > host.settings.log_memory / 2
-            {
-                host.signals(rank).snapshot_wanted.store(true, Relaxed);
-                host.signals(rank).messages.ring();
-            }
-        }
-    }
-
     fn write(&mut self, id: VolumeId, segment: Segment) -> io::Result<()> {
-        let (host, rank) = (&self.host, self.rank);
+        let (host, rank) = (self.host.clone(), self.rank);
         let used = host.spill_directory(rank).len();
         let slot = self.free.last().copied().unwrap_or(used);
         if slot == host.layout.spill_slots {
             return Err(io::Error::other("--log-disk is used up"));
         }
-        let file = match &mut self.file {
-            Some(file) => file,
-            empty => empty.insert(host.reopen(host.descriptors.spill, OFlags::RDWR)?.into()),
-        };
+        let file = self.file()?;
         let volume = host.volume(rank, id);
         // The writer may discard the segment at any time. Then nobody will ask for the copy.
         let Some(source) = segment.find(volume.directory(), 0) else { return Ok(()) };

@@ -103,9 +103,13 @@ impl Log {
         self.host.resident_bytes(SENDER) as usize / SEGMENT_BYTES
     }
 
+    /// The memory that is really taken, in segments.
+    fn pages(&self) -> usize {
+        self.memory.metadata().unwrap().blocks() as usize * 512 / SEGMENT_BYTES
+    }
+
     fn loss_at_start(&self) -> String {
-        let read = AssertUnwindSafe(|| self.reader().record(Position::START));
-        *catch_unwind(read).unwrap_err().downcast().unwrap()
+        Host::catch_loss(|| self.reader().record(Position::START)).unwrap_err()
     }
 
     fn die_inside_a_body(&mut self) {
@@ -185,13 +189,12 @@ fn memory_stays_flat_while_snapshots_release_the_log() {
 #[test]
 fn the_memory_of_a_burst_is_given_back_and_its_slots_are_used_again() {
     let mut log = Log::new(0);
-    let pages = |log: &Log| log.memory.metadata().unwrap().blocks() as usize * 512 / SEGMENT_BYTES;
     log.writer.pool().want_snapshot_after(4 * SEGMENT_BYTES as u64);
     log.append(400, BODY);
-    assert!(pages(&log) >= 99);
+    assert!(log.pages() >= 99);
     log.release_before(400);
     log.append(4, BODY);
-    assert!(pages(&log) <= 16, "{} segments are still in memory", pages(&log));
+    assert!(log.pages() <= 16, "{} segments are still in memory", log.pages());
     log.append(300, BODY);
     assert_eq!(log.segments_in_memory(), 100);
     log.check_from(400);
@@ -230,6 +233,7 @@ fn what_was_spilled_is_read_back_and_leaves_the_disk_once_released() {
     log.release_before(80);
     Spiller::new(log.host.clone(), SENDER).trim();
     assert_eq!(log.host.spilled_bytes(SENDER), 0);
+    assert!(log.spill.metadata().unwrap().blocks() * 512 < SEGMENT_BYTES as u64);
 }
 
 #[test]
@@ -379,4 +383,39 @@ fn a_sleep_has_no_limit_only_after_a_look_that_follows_the_grace() {
     assert_eq!([0, 4, 11, 11].map(&mut limit_at), [Some(10), Some(6), Some(0), None]);
     bell.ring_hastily();
     assert_eq!(limit_at(50), Some(10));
+}
+
+#[test]
+fn memory_that_is_needed_at_every_lap_is_not_given_back() {
+    let mut log = Log::new(0);
+    log.writer.pool().want_snapshot_after(4 * SEGMENT_BYTES as u64);
+    let kept = [(); 3].map(|()| {
+        log.append(400, BODY);
+        log.release_before(log.ends.len());
+        log.append(8, BODY);
+        log.pages()
+    });
+    assert!(kept[0] <= 16 && kept[2] >= 90, "{kept:?}");
+}
+
+#[test]
+fn a_sender_to_many_asks_them_for_snapshots_before_it_must_spill() {
+    let (ranks, log_memory) = (9, 128 * SEGMENT_BYTES as u64);
+    let settings = Settings { ranks, log_memory, ..Settings::default() };
+    let host = Arc::new(Host::create(settings, Descriptors::default()).unwrap().0);
+    let pool = Pool::new(host.clone(), SENDER, VolumeId::Messages);
+    let receivers = || host.ranks().skip(1);
+    let mut writers: Vec<_> =
+        receivers().map(|rank| (rank, Writer::new(pool.clone(), StreamId::To(rank)))).collect();
+    let mut scatter = |rounds| {
+        for _ in 0..rounds {
+            for (rank, writer) in &mut writers {
+                writer.append(Word::with_body(1, 0, BODY), |_| ());
+                host.set_live(*rank, SENDER, writer.tail());
+            }
+        }
+        receivers().filter(|&rank| host.signals(rank).snapshot_wanted.load(SeqCst)).count()
+    };
+    assert_eq!([scatter(40), scatter(16)], [0, 8]);
+    assert_eq!(host.signals(SENDER).spill_wanted.load(SeqCst), 0);
 }

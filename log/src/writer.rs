@@ -202,10 +202,9 @@ impl StreamWriter for Writer {
             assert!(word.body_size() <= MAX_BODY);
             self.open_next_segment();
         }
-        if size >= FLIT_BYTES {
-            // The next flit's stores would all queue behind the one that clears this word.
-            prefetch_for_writing(self.next.wrapping_add(2 * size));
-        }
+        // Later stores would all queue behind the first to a line that is not here yet.
+        let ahead = if size >= FLIT_BYTES { size } else { 2 * LINE_BYTES };
+        prefetch_for_writing(self.next.wrapping_add(size + ahead));
         // SAFETY: the record and the word after it fit in the segment, and no reader looks past
         // the word at the tail until that is stored, last.
         unsafe {

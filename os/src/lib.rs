@@ -4,6 +4,7 @@ pub mod arena;
 pub mod descriptor;
 pub mod fail_point;
 pub mod handle;
+pub mod huge_page;
 pub mod interception;
 pub mod lifeline;
 pub mod machine;

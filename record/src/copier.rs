@@ -159,7 +159,7 @@ impl Copier {
     ) -> io::Result<Option<Position>> {
         let bytes = &mut self.buffer;
         let gather = || archive::gather(reader, from.start, wanted, bytes);
-        let Some(start) = Host::unless_lost(gather) else { return Ok(None) };
+        let Ok(start) = Host::catch_loss(gather) else { return Ok(None) };
         if !bytes.is_empty() {
             self.scribe.add_run(Run { start, ..from }, bytes)?;
         }

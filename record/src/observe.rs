@@ -94,7 +94,7 @@ pub fn observe(host: &Arc<Host>, rank: Rank) -> RankState {
     });
     // What it had not read can only be gone if it has woken meanwhile.
     let (wait, is_served) = current
-        .and_then(|mut wait| Host::unless_lost(|| (add_unread(host, rank, &mut wait), wait)))
+        .and_then(|mut wait| Host::catch_loss(|| (add_unread(host, rank, &mut wait), wait)).ok())
         .map_or((None, false), |(is_served, wait)| (Some(wait), is_served));
     let activity = match (board.seat(), &wait) {
         (Seat::Finished, _) => Activity::Finished,

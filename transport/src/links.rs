@@ -82,8 +82,7 @@ fn lacks_resources(error: &io::Error) -> bool {
 }
 
 impl Links {
-    /// Listens, and takes every token from `first_token` up. The host's `on_loss` should be
-    /// [`Host::give_up`].
+    /// Listens, and takes every token from `first_token` up.
     pub fn new(
         host: Arc<Host>,
         rank: Rank,

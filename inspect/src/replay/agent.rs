@@ -77,8 +77,7 @@ impl Agent {
             ..Settings::default()
         };
         undying_launcher::strategies::recall(&mut settings)?;
-        let (mut host, memory) = Host::create(settings, descriptors)?;
-        host.on_loss = Host::give_up;
+        let (host, memory) = Host::create(settings, descriptors)?;
         let streams = [-1, outputs[0].as_raw_fd(), outputs[1].as_raw_fd()];
         host.orders(rank)
             .standard_streams

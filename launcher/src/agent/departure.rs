@@ -116,11 +116,9 @@ impl Agent {
         }
         // What ranks here logged before the loss may have causes that only the lost ranks carried.
         self.ship();
-        let store = || match Host::unless_lost(|| self.salvage(&channels, &salvage)) {
-            Some(stored) => {
-                stored.map_err(|error| format!("{salvage:?} cannot be written: {error}"))
-            }
-            None => Err("there was no room to keep the log between the hosts".into()),
+        let store = || match Host::catch_loss(|| self.salvage(&channels, &salvage)) {
+            Ok(stored) => stored.map_err(|error| format!("{salvage:?} cannot be written: {error}")),
+            Err(_) => Err("there was no room to keep the log between the hosts".into()),
         };
         self.reply(self.check_channels(&channels).and_then(|()| store()));
     }

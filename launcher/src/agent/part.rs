@@ -74,8 +74,8 @@ pub(super) struct PartWriter {
 
 impl PartWriter {
     pub fn write(&self) -> io::Result<Part> {
-        let no_room = || Err(io::Error::other("there was no room to keep its part of the log"));
-        Host::unless_lost(|| self.write_file()).unwrap_or_else(no_room)
+        let no_room = |_| Err(io::Error::other("there was no room to keep its part of the log"));
+        Host::catch_loss(|| self.write_file()).unwrap_or_else(no_room)
     }
 
     fn ranks(&self) -> impl Iterator<Item = Rank> {

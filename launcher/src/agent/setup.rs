@@ -106,8 +106,7 @@ impl Agent {
             lifeline: lifeline.as_raw_fd(),
             spill: spill.as_raw_fd(),
         };
-        let (mut host, memory) = Host::create(settings(&briefing, scratch), descriptors)?;
-        host.on_loss = Host::give_up;
+        let (host, memory) = Host::create(settings(&briefing, scratch), descriptors)?;
         let host = Arc::new(host);
         let job_dir = &host.settings.job_dir;
         let whole_log = (!host.settings.several_hosts).then(|| memory.as_raw_fd());

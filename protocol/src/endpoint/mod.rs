@@ -62,9 +62,9 @@ pub trait Medium {
     /// A flit for `peer` was published.
     fn published(&mut self, peer: Rank);
 
-    /// The same, for a flit that the next of its message follows at once.
+    /// The same, for a flit that the next of its message follows at once. It ends at `tail`.
     #[inline]
-    fn published_part(&mut self, peer: Rank) {
+    fn published_part(&mut self, peer: Rank, _tail: Position) {
         self.published(peer);
     }
 

@@ -146,10 +146,10 @@ impl<M: Medium, B: Buffer> Endpoint<M, B> {
     ) {
         let mut offset = from;
         while offset < payload.size() {
-            offset +=
-                append_flit(&mut self.outbound[peer.index()].writer, payload, offset, resumes);
+            let writer = &mut self.outbound[peer.index()].writer;
+            offset += append_flit(writer, payload, offset, resumes);
             match offset < payload.size() {
-                true => self.medium.published_part(peer),
+                true => self.medium.published_part(peer, writer.tail()),
                 false => self.medium.published(peer),
             }
         }

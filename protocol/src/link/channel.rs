@@ -9,8 +9,8 @@ use super::{Inbox, Intake, Proven, Socket};
 use crate::stream::StreamReader;
 use crate::{Incarnation, Position, Rank};
 
-/// A good size for the buffer that short frames pass through.
-pub const STAGING_BYTES: usize = 17 << 10;
+/// For the buffer that short frames pass through. Copying this much again costs what a second read would.
+pub const STAGING_BYTES: usize = 33 << 10;
 
 /// The local end of every link: a rank and its host.
 pub trait Station {

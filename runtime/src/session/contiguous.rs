@@ -16,7 +16,8 @@ pub(crate) struct Contiguous<'b> {
 impl<'b> Contiguous<'b> {
     #[inline(always)]
     pub fn new(bytes: &'b [u8], label: Label, endpoint: &Endpoint) -> Contiguous<'b> {
-        let passes_cache = bytes.len() > FLIT_BYTES && endpoint.medium.is_read_on_other_cores();
+        // A socket takes its bytes at once, and is quicker if they are still in the cache.
+        let passes_cache = bytes.len() > FLIT_BYTES && !endpoint.medium.uses_sockets();
         Contiguous { bytes, label, passes_cache }
     }
 }

@@ -32,10 +32,11 @@ pub struct SharedLog {
     neighbours: Vec<Option<&'static Signals>>,
     carrier: Option<Box<Carrier>>,
     pub(super) sockets: Sockets,
-    /// How much more may be read before a snapshot is wanted: the senders cannot trim without one.
-    lap_left: u64,
-    /// Since [`SharedLog::take_traffic`]: what has been read, and what had been logged by then.
-    read_bytes: u64,
+    /// How much may be read from one log before a snapshot is wanted: its owner cannot trim without one.
+    lap_bytes: u64,
+    /// Since [`SharedLog::take_traffic`]: what has been read from each rank's log, and what had been logged
+    /// by then.
+    read_bytes: Vec<u64>,
     logged_before: u64,
     /// The host has more ranks than cores.
     pub(super) crowded: bool,
@@ -68,8 +69,8 @@ impl SharedLog {
             neighbours: Vec::new(),
             carrier: None,
             sockets: Sockets::default(),
-            lap_left: u64::MAX,
-            read_bytes: 0,
+            lap_bytes: u64::MAX,
+            read_bytes: vec![0; host.settings.ranks as usize],
             logged_before: 0,
             crowded: false,
             in_step: rustix::thread::gettid() == rustix::process::getpid(),
@@ -92,10 +93,9 @@ impl SharedLog {
         self.neighbours[peer.index()]
     }
 
-    /// Otherwise a peer on this core, or a socket, would find a message still in the cache.
     #[inline]
-    pub(super) fn is_read_on_other_cores(&self) -> bool {
-        !self.crowded && !self.host.uses_sockets()
+    pub(super) fn uses_sockets(&self) -> bool {
+        self.host.uses_sockets()
     }
 
     #[inline(never)]
@@ -113,14 +113,14 @@ impl SharedLog {
         carrier.parcel_for(peer)
     }
 
-    /// The bytes logged or read since the last call, whichever is more.
+    /// The bytes logged since the last call, or read from one log, whichever is more.
     pub(super) fn take_traffic(&mut self) -> u64 {
         let before = std::mem::replace(&mut self.logged_before, self.pool.taken_bytes());
-        std::mem::take(&mut self.read_bytes).max(self.logged_before - before)
+        self.read_bytes.iter_mut().map(std::mem::take).fold(self.logged_before - before, u64::max)
     }
 
     pub(super) fn want_snapshot_after(&mut self, bytes: u64) {
-        self.lap_left = bytes;
+        self.lap_bytes = bytes.saturating_add(self.read_bytes.iter().copied().max().unwrap_or(0));
         self.pool.want_snapshot_after(bytes);
         undying_recorder::want_snapshot_after(bytes);
     }
@@ -190,8 +190,9 @@ impl Medium for SharedLog {
     }
 
     #[inline]
-    fn published_part(&mut self, peer: Rank) {
-        if self.neighbours[peer.index()].is_some() || !self.sockets.gathers(peer) {
+    fn published_part(&mut self, peer: Rank, tail: Position) {
+        let size = self.last_sent.map_or(0, |(_, size)| size);
+        if self.neighbours[peer.index()].is_some() || !self.sockets.gathers(peer, size, tail) {
             self.published(peer);
         }
     }
@@ -218,11 +219,11 @@ impl Medium for SharedLog {
         {
             self.host.alert_daemon(self.rank, source);
         }
-        let read = position.0.saturating_sub(before.0);
-        self.read_bytes += read;
-        self.lap_left = self.lap_left.saturating_sub(read);
-        if self.lap_left == 0 {
-            self.lap_left = u64::MAX;
+        let owner = if self.neighbour(source).is_some() { source } else { self.rank };
+        let read = &mut self.read_bytes[owner.index()];
+        *read += position.0.saturating_sub(before.0);
+        if *read >= self.lap_bytes {
+            self.lap_bytes = u64::MAX;
             self.signals.snapshot_wanted.store(true, Relaxed);
         }
         if self.tether.is_none() {

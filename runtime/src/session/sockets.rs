@@ -3,7 +3,9 @@
 //! Bytes only move from log to inbox here, as they would through the daemon, so when that happens
 //! decides nothing that a replay must repeat.
 
-use undying_protocol::Rank;
+use undying_log::SEGMENT_BYTES;
+use undying_protocol::message::FLIT_BYTES;
+use undying_protocol::{Position, Rank};
 use undying_tether::Tether;
 use undying_transport::Borrower;
 
@@ -14,6 +16,9 @@ use super::Guard;
 const ROUNDS_PER_LOOK: u32 = 16;
 /// The flits of a long message leave this many at a time: as many as fit the kernel's 64 KiB packet.
 const FLITS_PER_WRITE: u32 = 3;
+/// A longer one gains more from fewer packets than from its receiver's earlier start.
+const LONG_BYTES: usize = 128 << 10;
+const FLITS_PER_LONG_WRITE: u32 = 7;
 
 #[derive(Default)]
 pub struct Sockets {
@@ -62,13 +67,14 @@ impl Sockets {
         }
     }
 
-    /// Whether a flit for `peer` can wait for the next one of its message.
+    /// Whether the flit that ends at `tail` can wait for the next one of its message of `size` bytes.
     #[inline]
-    pub fn gathers(&mut self, peer: Rank) -> bool {
-        self.borrower.as_ref().is_some_and(|borrower| borrower.has(peer)) && {
-            self.unsent_flits += 1;
-            self.unsent_flits < FLITS_PER_WRITE
-        }
+    pub fn gathers(&mut self, peer: Rank, size: usize, tail: Position) -> bool {
+        let most = if size > LONG_BYTES { FLITS_PER_LONG_WRITE } else { FLITS_PER_WRITE };
+        // No write spans two segments.
+        let has_room = SEGMENT_BYTES - tail.0 as usize % SEGMENT_BYTES > FLIT_BYTES;
+        self.unsent_flits += 1;
+        self.unsent_flits < most && has_room && self.borrower.iter().any(|it| it.has(peer))
     }
 
     #[inline]

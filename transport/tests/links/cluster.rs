@@ -61,8 +61,7 @@ impl Cluster {
         let hosts = spills.iter().map(|spill| {
             let (agent, spill) = (std::process::id() as i32, spill.as_raw_fd());
             let descriptors = Descriptors { agent, spill, ..Descriptors::default() };
-            let mut host = Host::create(settings.clone(), descriptors).unwrap().0;
-            host.on_loss = Host::give_up;
+            let host = Host::create(settings.clone(), descriptors).unwrap().0;
             Arc::new(host)
         });
         let mut cluster = Cluster {
