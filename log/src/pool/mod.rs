@@ -3,13 +3,16 @@
 //! A fresh page costs ten times what it costs to fill one, so a slot that both sides still have
 //! mapped always comes first. No wait here is for another rank: each is bounded.
 
+mod pages;
+mod search;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::mm::Advice;
-use undying_os::{fail_point, huge_page};
+use undying_os::fail_point;
 use undying_protocol::Rank;
 use undying_protocol::stream::StreamId;
 
@@ -20,12 +23,6 @@ use crate::{Host, Role, SEGMENT_BYTES, VolumeId, publication};
 const PAUSES_FOR_SPILL: u32 = 100;
 /// A volume may always have this many segments that it could spill, whatever the budget.
 const WORKING_SLOTS: usize = 4;
-/// How many slots may get their pages before they are needed.
-const MOST_PREPARED: usize = 64;
-/// A sender to many keeps several laps. It finds that out by getting pages twice, and forgets it slowly.
-const REGAINED_PER_FORGOTTEN: usize = 256;
-/// On a machine whose memory is fragmented, each refusal of a huge page is slow.
-const MOST_REFUSALS: u32 = 8;
 /// For a writer that takes no snapshots itself: the longest lap of a small rank.
 const ASSUMED_LAP: u64 = 192 << 20;
 
@@ -241,181 +238,6 @@ impl Pool {
         if state.has_asked && !had_asked {
             self.host.ask_for_snapshots(self.rank, self.id);
         }
-    }
-
-    fn grow(&self, state: &mut State, segment: Segment) -> usize {
-        let volume = self.volume();
-        let slot = volume.directory().len().min(self.host.layout.slots - 1);
-        volume.slots_used().fetch_max(slot as u64 + 1, Release);
-        // Most streams never fill their first segment, nor one that follows a shared payload. For the
-        // others, one call beats 64 faults.
-        let last_shared = state.last_shared.get(&segment.stream().index());
-        state.is_growing =
-            segment.number().checked_sub(1).is_some_and(|it| Some(&it) != last_shared);
-        if state.is_growing && slot >= state.prepared {
-            self.populate_new(state, slot);
-        }
-        slot
-    }
-
-    /// Gets pages for one slot that a growing volume will soon take. False if there is none.
-    pub fn prepare(&self) -> bool {
-        let (mut state, used) = (self.state(), self.volume().directory().len());
-        let slot = state.prepared.max(used);
-        let ahead = slot + 1 - used;
-        let is_wanted = state.is_growing
-            && ahead <= MOST_PREPARED.min(used / 4)
-            && slot < self.host.layout.slots
-            && self.host.resident_bytes(self.rank) + (ahead * SEGMENT_BYTES) as u64
-                <= self.host.settings.log_memory;
-        if is_wanted {
-            self.populate_new(&mut state, slot);
-            state.prepared = slot + 1;
-        }
-        is_wanted
-    }
-
-    /// A huge page costs less to get than its small ones, and next to nothing for each reader to map.
-    /// It fills the next slots too, which a small volume may never take, nor a hollow slot need.
-    fn populate_new(&self, state: &mut State, slot: usize) {
-        let (volume, range) = (self.volume(), self.volume().slot_range(slot));
-        let block = range.start.next_multiple_of(huge_page::BYTES);
-        let is_wanted = range.contains(&block)
-            && slot * SEGMENT_BYTES >= huge_page::BYTES
-            && block + huge_page::BYTES <= volume.range().end
-            && volume.hollow_slots().load(Relaxed) == 0
-            && state.refused_huge_pages < MOST_REFUSALS;
-        if is_wanted && huge_page::is_allowed() {
-            let is_given = huge_page::gather(self.host.address(block) as usize);
-            state.refused_huge_pages += u32::from(!is_given);
-        }
-        self.populate(slot);
-    }
-
-    fn populate(&self, slot: usize) {
-        let _ = self.host.advise(self.volume().slot_range(slot), Advice::LinuxPopulateWrite);
-    }
-
-    /// Another receiver would first have to map the slot, so the stream's own old slots come first.
-    fn reusable(&self, state: &mut State, stream: StreamId) -> Option<usize> {
-        if state.free.is_empty() {
-            self.search_if_trimmed(state);
-        }
-        let nearest =
-            state.free.range((stream.index(), 0)..).next().or(state.free.first()).copied();
-        match nearest.and_then(|found| state.free.take(&found)) {
-            Some((_, slot)) => Some(slot),
-            None => state.cold.pop().inspect(|&slot| {
-                state.regained += 1;
-                self.populate(slot);
-            }),
-        }
-    }
-
-    fn search_if_trimmed(&self, state: &mut State) {
-        let epoch = self.host.trim_epoch().load(SeqCst);
-        if state.searched != Some(epoch) {
-            self.search(state);
-            self.give_back_surplus(state);
-            state.searched = Some(epoch);
-        }
-    }
-
-    /// Otherwise one burst, or one late snapshot, would set the log's size for good.
-    fn give_back_surplus(&self, state: &mut State) {
-        // Between hosts it is a line that frees messages, and all that it frees is needed until the next.
-        if self.id == VolumeId::Messages && self.host.settings.several_hosts {
-            return;
-        }
-        let lap = self.lap.load(Relaxed) as usize / SEGMENT_BYTES;
-        let (volume, usual) = (self.volume(), lap + lap / 4 + WORKING_SLOTS);
-        // Snapshots that are late once tend to be late again, so one more lap goes only by degrees.
-        let surplus = state.free.len().saturating_sub(usual);
-        let spared = (surplus * 7 / 8).min(lap).max(state.regained.min(surplus));
-        if surplus > 0 {
-            state.regained -= state.regained.div_ceil(REGAINED_PER_FORGOTTEN);
-        }
-        let kept = state.free.len() - surplus + spared;
-        let mut free: Vec<_> = state.free.iter().copied().collect();
-        free.sort_unstable_by_key(|&(_, slot)| slot);
-        for (stream, slot) in free.split_off(kept) {
-            state.free.remove(&(stream, slot));
-            let entry = &volume.directory()[slot];
-            if self.id != VolumeId::Inbox {
-                entry.store(0, Relaxed);
-                // As with reuse, a reader that sees the hole must also see that the entry has changed.
-                std::sync::atomic::fence(SeqCst);
-            } else if !self.claim(slot, Segment::never(StreamId::From(self.rank))) {
-                continue;
-            }
-            let _ = self.host.advise(volume.slot_range(slot), Advice::LinuxRemove);
-            entry.store(0, Release);
-            state.cold.push(slot);
-        }
-    }
-
-    fn search(&self, state: &mut State) {
-        state.heads = 0;
-        state.free.clear();
-        state.cold.clear();
-        let set_aside = self.search_hollow(state);
-        for (slot, entry) in self.volume().directory().iter().enumerate() {
-            if !set_aside[slot] && self.is_reusable(entry, &mut state.heads) {
-                match Segment::in_entry(entry) {
-                    Some(old) => drop(state.free.insert((old.stream().index(), slot))),
-                    None => state.cold.push(slot),
-                }
-            }
-        }
-    }
-
-    /// Frees the hollow slots that nobody needs. Says of each slot if it is hollow or referred to.
-    fn search_hollow(&self, state: &mut State) -> Vec<bool> {
-        let volume = self.volume();
-        let mut set_aside = vec![false; volume.directory().len()];
-        state.hollow.clear();
-        if volume.hollow_slots().load(Acquire) > 0 {
-            let mut count = 0;
-            for (slot, entry) in volume.directory().iter().enumerate() {
-                let Some(referent) = volume.referent(slot) else { continue };
-                (set_aside[slot], count) = (true, count + 1);
-                if self.is_reusable(entry, &mut 0) {
-                    // Its readers confirm by this entry, so it changes before the referent can.
-                    entry.store(0, SeqCst);
-                    state.hollow.push(slot);
-                } else {
-                    set_aside[referent] = true;
-                }
-            }
-            volume.hollow_slots().store(count, Release);
-        }
-        set_aside
-    }
-
-    fn is_reusable(&self, entry: &AtomicU64, heads: &mut usize) -> bool {
-        let (host, volume) = (&self.host, self.volume());
-        Segment::in_entry(entry).is_none_or(|segment| {
-            let (stream, end) = (segment.stream(), segment.end());
-            let opened = volume.opened(stream).load(Acquire);
-            if let StreamId::From(peer) = stream
-                && (segment.number() >= opened || host.loan(self.rank, peer).is_publishing())
-            {
-                // The other process may be about to write to it.
-                *heads += 1;
-                return false;
-            }
-            if segment.number() >= opened {
-                // Its writer died before it was announced, and it must not be found again.
-                entry.store(0, Release);
-                return true;
-            }
-            if segment.number() + 1 == opened {
-                *heads += 1;
-                return false;
-            }
-            end.0 <= host.spilled(self.rank, stream).load(SeqCst)
-                || host.discard_announcing(self.rank, stream, end, volume.discarded(stream))
-        })
     }
 
     /// A rank cannot read while it writes, so it never waits for itself. Nor is a log that the agent
