@@ -17,6 +17,8 @@ use crate::{Error, JobSpec, Program};
 const DEFAULT_PARENT: &str = ".undying";
 /// Without this file, the manifest's one program is the job's.
 const PROGRAMS_FILE: &str = "job-programs";
+/// Holds the build of Undying that wrote the job's images.
+pub const BUILDS: &str = "builds";
 /// Present if the job runs on another MPI library.
 const NATIVE_FILE: &str = "job-is-native";
 const PROGRAMS: sealed::Kind = sealed::Kind { tag: *b"prgs", version: 1, name: "a job's programs" };
@@ -179,6 +181,7 @@ impl JobDir {
     fn forget_progress(&self) -> io::Result<()> {
         let _ = fs::remove_file(self.store.interval());
         let _ = [PROGRAMS_FILE, NATIVE_FILE].map(|name| fs::remove_file(self.path.join(name)));
+        let _ = fs::remove_dir_all(self.path.join(BUILDS));
         // The lines go first: without them nothing refers to the rest.
         let parts = [self.store.lines(), self.store.checkpoints(), self.path.join("undo")];
         let count = parts.len() - usize::from(self.keep_originals);

@@ -1,6 +1,6 @@
 //! The library and headers that the binary carries, unpacked where the dynamic linker can load them.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -105,6 +105,11 @@ impl Bundle {
 impl Toolkit {
     pub fn lib(&self) -> PathBuf {
         self.root.join("lib")
+    }
+
+    /// Of one that is in the cache.
+    pub(crate) fn fingerprint(&self) -> &OsStr {
+        self.root.file_name().unwrap_or_default()
     }
 
     pub fn library(&self) -> PathBuf {

@@ -228,6 +228,24 @@ fn library(directory: &Path) -> (PathBuf, impl Fn(u32)) {
 }
 
 #[test]
+fn images_of_another_build_are_resumed_by_the_copy_that_the_job_kept() {
+    let mut job = Stepper::start(&imaged(run()));
+    let job_dir = job.path("job");
+    job.next_line(&job_dir);
+    job.signal_all(Signal::KILL);
+    job.wait_until_gone();
+
+    let kept = fs::read_dir(job_dir.join("builds")).unwrap().next().unwrap().unwrap().path();
+    fs::rename(kept, job_dir.join("builds/older")).unwrap();
+    let first = job.resume(&resume(&job_dir));
+    let (rest, clean) = job.finish_beside(run());
+    rest.assert_says(&["going on with", "builds/older/undying"]);
+    rest.assert_says(&["rank 1 resumes from its checkpoint image"]);
+    assert!(!job_dir.join("builds").exists());
+    assert_clean(&(vec![first, rest], clean), HISTORY);
+}
+
+#[test]
 fn a_changed_library_is_refused_by_name_and_the_next_rung_follows() {
     let directory = tempfile::tempdir().unwrap();
     let (path, build) = library(directory.path());

@@ -21,6 +21,8 @@ pub(super) struct Commit {
     pub journal_keys: Vec<u64>,
     pub parts: Vec<(PathBuf, Part)>,
     pub prologue: Option<u64>,
+    /// Where this build is to be kept, if the line has images.
+    pub build: Option<PathBuf>,
     /// Standard input so far, and whether that is all of it.
     pub input: (Vec<u8>, bool),
 }
@@ -45,6 +47,8 @@ impl Commit {
                 .try_for_each(|part| archive::read(part, 0, |_, _| ()))
                 .map_err(io::Error::other)?,
         }
+        // Without it the line still serves this build, and the next line tries again.
+        let _ = self.build.as_deref().map(super::builds::keep);
         sealed::commit(&store.line(self.generation), LINE, |file| {
             file.value(&line)?;
             file.section(&self.input.0)?;

@@ -185,6 +185,7 @@ impl Job {
         let keys =
             self.members.iter().map(|member| member.standing.joined.map(|it| it.journal_key));
         let commit = Commit {
+            build: self.build.clone().filter(|_| offers.0.iter().any(|offer| offer.is_image)),
             parts: parts.collect::<Result<_, String>>().map_err(io::Error::other)?,
             store: self.job_dir.store.clone(),
             job: self.job_dir.manifest.started_ns,

@@ -1,6 +1,7 @@
 //! A running job, as its launcher sees it: everything that concerns more than one host's ranks.
 //! It is one event loop, which hears from the agents. Its parts are the files beside this one.
 
+mod builds;
 mod commit;
 mod ending;
 mod hosts;
@@ -98,6 +99,8 @@ struct Job {
     job_dir: JobDir,
     lines: Lines,
     images: Images,
+    /// Where this build is kept once a line has images.
+    build: Option<PathBuf>,
     keeper: Keeper,
     file_book: FileBook,
     requests: VecDeque<(Request, TcpStream)>,

@@ -7,7 +7,7 @@ use undying_checkpoint::store::{Store, Verified, checksum};
 use undying_hosts::HostChoice;
 use undying_log::sealed::Fault;
 
-use super::Job;
+use super::{Job, builds};
 use crate::error::During;
 use crate::job_dir::JobDir;
 use crate::words::say;
@@ -73,6 +73,10 @@ pub fn resume(
         return Err(Error::Resume(format!("the job in {:?} has already finished", job_dir.path)));
     }
     let line = (!from_start).then(|| choose_line(&job_dir)).transpose()?;
+    let has_images = line.iter().flat_map(|line| &line.checkpoints).any(|it| it.is_image);
+    if let Some(toolkit) = options.toolkit.as_ref().filter(|_| has_images) {
+        builds::hand_over(&builds::place(&job_dir.path, toolkit))?;
+    }
     line.iter().try_for_each(check_programs)?;
     let layout = hosts.layout(manifest.ranks)?;
     // Other hosts may well have what this one lacks.

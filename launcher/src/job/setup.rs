@@ -124,6 +124,7 @@ impl Job {
         };
         let (waking, signalled) = (post.clone(), post.clone());
         let mut job = Job {
+            build: toolkit.as_ref().map(|toolkit| super::builds::place(&job_dir.path, toolkit)),
             // A full queue wakes the loop just as well.
             stop: crate::signals::catch(move || drop(signalled.try_send(Event::Look)))
                 .during("catch signals")?,
