@@ -87,6 +87,11 @@ fn lock(path: &Path) -> Result<File, Error> {
 }
 
 impl JobDir {
+    /// Why no line is of use.
+    pub fn why_tied_to_start(&self) -> Option<String> {
+        undying_undo::Store::of(&self.path, 0).why_tied_to_start()
+    }
+
     /// For a new job. Where the working directory is read-only, an unnamed one goes in `scratch`.
     pub fn create(spec: &JobSpec, scratch: &Path) -> Result<JobDir, Error> {
         let manifest = manifest(spec).during("find the working directory")?;

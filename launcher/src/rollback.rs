@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use undying_undo::{Restored, Rollback};
+use undying_protocol::Rank;
+use undying_undo::{Note, Restored, Rollback, Store};
 
 use crate::job_dir::JobDir;
 
@@ -48,4 +49,9 @@ impl LocalRollback {
         Ok(has_moved
             .then(|| format!("what the job had written on a host's own disks is kept in {place}")))
     }
+}
+
+/// Whether a child of `rank` has left a process running, which no replay would start again.
+pub fn has_background_process(job_dir: &Path, rank: Rank) -> bool {
+    Store::of(job_dir, 0).has_note(rank.0, Note::Background)
 }

@@ -32,6 +32,7 @@ pub fn signal(pid: i32, signal: i32) {
 pub struct Stat(String);
 
 impl Stat {
+    pub const PARENT: usize = 4;
     pub const FLAGS: usize = 9;
     pub const MINOR_FAULTS: usize = 10;
 

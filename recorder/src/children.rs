@@ -21,7 +21,7 @@ use crate::journal::{self, Ask, Event};
 use crate::memory::Span;
 use crate::request::{Birth, Spawn, Wait};
 use crate::state::Recorder;
-use crate::{across, files, job, seat, signals, thread};
+use crate::{across, background, files, job, seat, signals, thread};
 
 /// The index of `si_pid`, and of `si_code`, among the 32-bit fields of a `siginfo_t`.
 const INFO_PID: usize = 4;
@@ -38,6 +38,7 @@ pub fn note_shared_memory() {
 }
 
 pub fn note_spawn(is_journalled: bool) {
+    background::before_child();
     if seat::is_claimed() {
         files::note_child();
         if !is_journalled {
@@ -268,6 +269,9 @@ impl Recorder {
                 let (result, ended) = wait_for_child(call, wait);
                 if let Some(child) = ended.and_then(|id| self.children.find(id)) {
                     notes::keep_for_lines_since(child.generation);
+                }
+                if ended.is_some() {
+                    background::look();
                 }
                 if ended.is_some() && across::may_move() {
                     // A replay on another host would leave the child out.

@@ -149,6 +149,10 @@ fn handle(frame: &mut Frame) {
         }
     };
 
+    if let Step::Return(0) = step {
+        files::note_first_run(&call, request);
+    }
+
     // The program's signal handlers may run during the call, and they are not our code.
     drop(inside);
     match (step, request) {

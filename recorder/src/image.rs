@@ -27,6 +27,7 @@ impl Recorder {
         let directory =
             rustix::process::getcwd(Vec::new()).map_err(|_| c"its working directory is gone")?;
         let descriptors = self.files.describe()?;
+        self.files.note_wrappers_outputs();
         let kept = descriptors.iter().filter_map(Descriptor::kept).collect();
         self.belongings = Some(Belongings { descriptors, directory, moment: Moment::now() });
         Ok(kept)

@@ -9,6 +9,7 @@
 
 mod across;
 mod api;
+mod background;
 mod children;
 mod clock;
 mod cpu;

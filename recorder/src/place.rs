@@ -8,7 +8,7 @@ use undying_protocol::{Position, control};
 use crate::clock::Usage;
 use crate::journal::{self, Readings};
 use crate::state::Recorder;
-use crate::{files, job};
+use crate::{background, files, job};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -28,6 +28,7 @@ impl Recorder {
         if self.children.any_alive() {
             return Err(c"it has a child process");
         }
+        background::look();
         if self.files.holds_lock() { Err(c"it holds a file lock") } else { Ok(()) }
     }
 
@@ -46,6 +47,7 @@ impl Recorder {
         if files::has_writable_mapping() {
             return Err(c"it has a writable shared mapping of a file");
         }
+        self.files.note_wrappers_outputs();
         let place = Place {
             clocks: self.journal.readings(),
             usage: self.usage.clone(),

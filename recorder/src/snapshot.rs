@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock};
 use undying_protocol::Position;
 
 use crate::cpu::Call;
-use crate::{across, dispatch, files, lock, seat, state, thread};
+use crate::{across, background, dispatch, files, lock, seat, state, thread};
 
 const TIMERS: [i32; 3] = [libc::ITIMER_REAL, libc::ITIMER_VIRTUAL, libc::ITIMER_PROF];
 
@@ -57,6 +57,7 @@ pub fn wake(position: Position) {
     let _inside = thread::enter();
     rearm();
     across::begin_life();
+    background::forget();
     let saved = lock(&SAVED);
     saved.offsets.iter().for_each(|&(fd, offset)| files::seek(fd, offset));
     for (timer, value) in TIMERS.into_iter().zip(&saved.timers) {

@@ -127,6 +127,18 @@ impl Layout {
         self.original(id).with_extension("appended")
     }
 
+    pub fn early_directory(&self, key: FileId) -> PathBuf {
+        self.original(key).with_extension("made")
+    }
+
+    pub fn redirect(&self, id: FileId) -> PathBuf {
+        self.original(id).with_extension("redirect")
+    }
+
+    pub fn tie(&self) -> PathBuf {
+        self.root.join("files/tied")
+    }
+
     pub fn disk(&self, id: FileId) -> PathBuf {
         self.original(id).with_extension("disk")
     }

@@ -30,6 +30,8 @@ pub enum Note {
     ChildAtCut,
     /// One of a wrapper's commands appended to a file.
     WrapperAppend,
+    /// A child has left a process running, which may not have ended yet.
+    Background,
 }
 
 /// A rank's handle on the record. Paths are absolute, with no symbolic link before the last name.
@@ -208,6 +210,42 @@ impl Store {
 
     pub fn is_result(&self, id: FileId) -> bool {
         self.layout.result(id).exists()
+    }
+
+    /// Notes that a rank had a file open for writing at a checkpoint, from its wrapper.
+    pub fn note_redirect(&self, id: FileId) -> io::Result<()> {
+        self.publish(&self.layout.redirect(id), |_| Ok(()))
+    }
+
+    pub fn is_redirect(&self, id: FileId) -> bool {
+        self.layout.redirect(id).exists()
+    }
+
+    /// Notes that a directory was made before `MPI_Init`. `key` stands for its path and the rank.
+    pub fn note_early_directory(&self, key: FileId) -> io::Result<()> {
+        self.publish(&self.layout.early_directory(key), |_| Ok(()))
+    }
+
+    pub fn has_early_directory(&self, key: FileId) -> bool {
+        self.layout.early_directory(key).exists()
+    }
+
+    /// Whether the job has touched `path`, and found a regular file there.
+    pub fn had_file(&self, path: &Path) -> bool {
+        matches!(
+            entry::load(&self.layout.name(path)),
+            Ok(Some(Name { before: Before::File(_), .. }))
+        )
+    }
+
+    /// Says why the job can go back to its start, but to no line.
+    pub fn tie_to_start(&self, reason: &str) -> io::Result<()> {
+        self.publish(&self.layout.tie(), |draft| draft.write_all(reason.as_bytes()))
+    }
+
+    pub fn why_tied_to_start(&self) -> Option<String> {
+        self.layout.tie().parent().inspect(|folder| refresh(folder));
+        fs::read_to_string(self.layout.tie()).ok()
     }
 
     pub fn has_children(&self) -> bool {

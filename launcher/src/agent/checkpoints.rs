@@ -14,6 +14,7 @@ use undying_protocol::trim::RecoveryPoint;
 use super::Agent;
 use super::part::PartWriter;
 use crate::messages::{Cut, ImageCost, StreamStep, Up};
+use crate::rollback::has_background_process;
 
 /// A checkpoint that is in the store.
 pub(super) struct Taken {
@@ -130,9 +131,16 @@ impl Agent {
             members.extend(life.committing.clone());
         }
         self.host.gates().cutting.store(self.host.settings.several_hosts, SeqCst);
+        let is_any_left =
+            || self.members.keys().any(|&it| has_background_process(&self.store.0, it));
+        let was_any_left = is_any_left();
         self.host.begin_generation(cut.generation);
         fail_point::reach("line-cut");
         self.tell(Up::HasCut);
+        if was_any_left || is_any_left() {
+            let reason = "a rank's child has left a process running in the background";
+            return self.tell(Up::Part(Err(reason.into())));
+        }
         let is_unreplayable = |&rank| self.host.board(rank).unreplayable.load(SeqCst);
         if members.len() < cut.checkpoints.len() || self.members.keys().any(is_unreplayable) {
             let reason = "a rank has since done something that cannot be replayed";

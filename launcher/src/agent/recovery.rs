@@ -15,7 +15,7 @@ use undying_tether::VARIABLE;
 use super::Agent;
 use crate::Error;
 use crate::messages::{Phase, Up};
-use crate::words;
+use crate::{rollback, words};
 
 impl Agent {
     pub(super) fn start(&mut self, rank: Rank) -> Result<(), Error> {
@@ -199,6 +199,9 @@ impl Agent {
             empty_passes = if doomed.is_empty() { empty_passes + 1 } else { 0 };
             doomed.iter().copied().for_each(process::kill);
             doomed.into_iter().for_each(process::await_end);
+        }
+        if rollback::has_background_process(&self.store.0, rank) {
+            self.host.board(rank).unreplayable.store(true, SeqCst);
         }
         self.abandon_image(rank);
         self.host.board(rank).stub.store(0, SeqCst);

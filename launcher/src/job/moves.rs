@@ -9,6 +9,7 @@ use undying_record::format::Event as Note;
 
 use super::Job;
 use crate::messages::{Arrival, Cause, Channel, Down, LineFiles, Newcomer, Saved, Standing};
+use crate::rollback::has_background_process;
 
 /// Ranks in order, each with the host that it goes to.
 pub(super) type Moves = [(Rank, usize)];
@@ -102,9 +103,14 @@ impl Job {
 
     /// Whether a replay from the line can bring each of these ranks to where it is now.
     pub(super) fn check_replays(&self, moves: &Moves) -> Result<(), String> {
+        if !self.lines.committed.is_empty() {
+            self.job_dir.why_tied_to_start().map_or(Ok(()), Err)?;
+        }
         let is_unsound = |&&(rank, _): &&(Rank, _)| {
             let member = &self.members[rank.index()];
-            member.unreplayable_after.is_some() || member.standing.acted_early
+            member.unreplayable_after.is_some()
+                || member.standing.acted_early
+                || has_background_process(&self.job_dir.path, rank)
         };
         match moves.iter().find(is_unsound) {
             Some((rank, _)) => {

@@ -67,6 +67,10 @@ impl Job {
         if self.hosts.live().next().is_none() {
             return Err("no host is left".into());
         }
+        if let Some(reason) = self.job_dir.why_tied_to_start() {
+            let obstacle = format!("{reason}; `undying resume --from-start` begins again");
+            return if self.resumed { Err(obstacle) } else { Ok(None) };
+        }
         if self.resumed && self.prologue_diverged {
             return Err("the program's set-up does not do what it did before; has one of its inputs changed?".into());
         }

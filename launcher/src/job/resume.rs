@@ -15,6 +15,9 @@ use crate::{Error, JobSpec};
 
 /// The newest line that is whole.
 fn choose_line(job_dir: &JobDir) -> Result<Verified, Error> {
+    if let Some(reason) = job_dir.why_tied_to_start() {
+        return Err(Error::Resume(format!("{reason}; --from-start runs the job again")));
+    }
     let mut generations = job_dir.store.committed();
     let mut refusal = format!(
         "{:?} has no committed line of checkpoints; --from-start runs the job again",

@@ -69,6 +69,11 @@ pub fn spoil(reason: &str) {
     stores_from(0).for_each(|store| store.spoil(reason));
 }
 
+/// Rules out every line of checkpoints.
+pub(super) fn tie_to_start(reason: &str) {
+    or_step_down(store().tie_to_start(reason));
+}
+
 pub fn note_missed(excerpt: &Excerpt) {
     in_every_store(|store| store.note_missed(excerpt));
 }
@@ -141,7 +146,7 @@ fn before_destroying(facts: &Facts, path: &Path) {
     }
 }
 
-fn is_written(id: FileId) -> bool {
+pub(super) fn is_written(id: FileId) -> bool {
     Table::Written.has_bit(id.0)
         || super::rerun::is_result(id)
         || across::has_several_hosts() && across::ask(Question::Writers { file: id.0 })[0] != 0

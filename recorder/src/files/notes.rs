@@ -15,6 +15,10 @@ pub fn note(note: Note) {
     keep::or_step_down(put(&keep::store(), note));
 }
 
+pub fn forget(note: Note) {
+    keep::store().forget_note(job::tether().rank.0, note);
+}
+
 pub fn has_note(note: Note) -> bool {
     keep::store().has_note(job::tether().rank.0, note)
 }

@@ -105,7 +105,7 @@ impl Open {
     }
 
     /// Opens the same path, changing nothing.
-    fn repeat(&self, call: &Call) -> i64 {
+    pub(super) fn repeat(&self, call: &Call) -> i64 {
         let mode = Mode::empty();
         // SAFETY: the argument is the program's path, or our translation of it.
         let name = unsafe { std::ffi::CStr::from_ptr(call.arguments[self.path.index] as *const _) };

@@ -66,8 +66,19 @@ impl Foreign {
         self.word().inspect(|word| word.store(moved << 1 | IN_DOUBT, SeqCst));
     }
 
+    pub fn has_output(&self) -> bool {
+        !self.is_input && self.position.get() > 0
+    }
+
     /// Goes on at `position`, as if the bytes up to there had been moved.
     pub fn skip_to(&self, fd: RawFd, position: u64) {
+        if !self.is_input && !job::is_solo() && position > self.really_moved() {
+            job::diverge(
+                "the restart of its wrapper",
+                format!("{position} bytes of output to a pipe"),
+                "a checkpoint that cannot give them again",
+            );
+        }
         let mut unread =
             if self.is_input { position.saturating_sub(self.really_moved()) as usize } else { 0 };
         self.begin();

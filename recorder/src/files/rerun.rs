@@ -1,48 +1,91 @@
 //! A wrapper that runs again, in the middle of the job.
 //!
-//! What its earlier commands append is in the files already. On the way to an image it may also begin
+//! What its earlier commands append is in the files already. On the way to a checkpoint it may also begin
 //! by clearing away the results of an earlier job, and now those are the rank's own, which the rank
 //! will not write again.
 
 use std::os::fd::RawFd;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::fs::OFlags;
 use undying_undo::{Facts, FileId, Note};
 
 use super::change::id_of;
-use super::{flags_of, keep, named_file, notes, paths};
+use super::table::{Files, Kind};
+use super::{flags_of, keep, named_file, notes, paths, second_run};
 use crate::cpu::Call;
 use crate::job::{self, Table};
 use crate::request::{Change, Request, Target};
 use crate::seat;
 
+const PIPED: &str =
+    "a wrapper pipes its rank's output to a command whose state no checkpoint holds";
+
 /// Call when the rank first writes a file. The note outlasts the host's table.
 pub fn note_result(id: FileId) {
     let tether = job::tether();
     let has_wrapper = tether.board().stub.load(SeqCst) != 0 || Table::Execs.own().load(SeqCst) != 0;
-    if tether.settings().images && has_wrapper {
+    if has_wrapper {
         keep::or_step_down(keep::store().note_result(id));
     }
 }
 
-fn is_on_the_way_to_image() -> bool {
-    !seat::holds_journal() && job::tether().board().thawing.load(SeqCst)
+impl Files {
+    /// Call for each checkpoint or image, which takes the rank's output so far to be in place.
+    pub fn note_wrappers_outputs(&self) {
+        static HAS_TOLD: AtomicBool = AtomicBool::new(false);
+        for (fd, file) in self.iter() {
+            match &file.kind {
+                Kind::Foreign(pipe) if pipe.has_output() && !HAS_TOLD.swap(true, Relaxed) => {
+                    keep::tie_to_start(PIPED);
+                    job::tether().notice(format!(
+                        "{PIPED}, so the job cannot be resumed, and a lost host takes it back to its start; \
+                         have the wrapper use `>`, or pipe the output of `undying` itself"
+                    ));
+                }
+                Kind::Redirect if flags_of(fd).intersects(OFlags::WRONLY | OFlags::RDWR) => {
+                    named_file(fd)
+                        .inspect(|it| keep::or_step_down(keep::store().note_redirect(it.id)));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn is_on_the_way_to_checkpoint() -> bool {
+    let board = job::tether().board();
+    !seat::holds_journal() && (board.thawing.load(SeqCst) || board.jumping.load(SeqCst))
+}
+
+/// Unlike an image, the program's own checkpoint does not hold what it has written to a wrapper's `>`.
+fn is_redirect_to_keep(target: Target) -> bool {
+    job::tether().board().jumping.load(SeqCst)
+        && id_of(target).is_some_and(|id| keep::store().is_redirect(id))
 }
 
 pub fn is_result(id: FileId) -> bool {
-    is_on_the_way_to_image() && keep::store().is_result(id)
+    is_on_the_way_to_checkpoint() && keep::store().is_result(id)
 }
 
 /// The result of a call that would remove or empty one of the rank's files, and does neither.
 fn spare_results(call: &Call, request: Request) -> Option<i64> {
     let is_spared = |target| {
         let facts = || Facts::at(&paths::locate(target)?).ok().flatten();
-        is_on_the_way_to_image() && facts().is_some_and(|facts| is_result(facts.id))
+        is_on_the_way_to_checkpoint() && facts().is_some_and(|facts| is_result(facts.id))
     };
     match request {
-        Request::Change(Change::Remove(target)) if is_spared(target) => Some(0),
+        Request::Change(Change::Remove(target))
+            if is_spared(target) || is_redirect_to_keep(target) =>
+        {
+            Some(0)
+        }
+        Request::Open(open)
+            if open.flags & libc::O_TRUNC != 0 && is_redirect_to_keep(Target::Path(open.path)) =>
+        {
+            Some(open.repeat(call))
+        }
         Request::Open(open)
             if open.flags & libc::O_TRUNC != 0 && is_spared(Target::Path(open.path)) =>
         {
@@ -59,7 +102,7 @@ pub fn spare_from_rerun(call: &Call, request: Request) -> Option<i64> {
     if !seat::may_be_wrapper() || !seat::has_job_to_protect() {
         return None;
     }
-    spare_results(call, request).or_else(|| {
+    second_run::check(call, request).or_else(|| spare_results(call, request)).or_else(|| {
         let emptied = match request {
             Request::Write(write) => {
                 return is_spared(write.fd).then(|| write.buffers.len() as i64);
@@ -75,7 +118,7 @@ pub fn spare_from_rerun(call: &Call, request: Request) -> Option<i64> {
 }
 
 /// Under a stub, only the rank starts again.
-fn is_running_again() -> bool {
+pub(super) fn is_running_again() -> bool {
     seat::is_settled() && seat::is_open() && job::tether().board().stub.load(SeqCst) == 0
 }
 
@@ -110,12 +153,9 @@ fn is_spared(fd: RawFd) -> bool {
     false
 }
 
-/// Call before writing to a restarted wrapper's pipe what its last one has had. A line's files are
-/// as they were at its cut, so from there the output comes again as standard output does.
+/// Call before writing to a restarted wrapper's pipe what its last one has had.
 pub(super) fn before_refilling_pipe() {
-    let board = job::tether().board();
-    let has_gone_back = board.from_line.load(SeqCst) && !board.moved.load(SeqCst);
-    if !has_gone_back && !job::is_solo() && notes::has_note(Note::WrapperAppend) {
+    if !job::is_solo() && notes::has_note(Note::WrapperAppend) {
         job::diverge(
             "the restart of its wrapper",
             "output that a command may have appended to a file",

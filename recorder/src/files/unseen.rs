@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use undying_undo::Note;
 
-use super::{keep, notes, paths};
+use super::{keep, notes, paths, rerun};
 use crate::request::Exec;
 use crate::{job, seat, snapshot};
 
@@ -52,15 +52,22 @@ pub fn go_without_dispatch() {
 
 /// Call before a process begins to run unwatched. If the rank waits for it, a replay still leaves it out.
 pub fn note_unseen_process(program: impl Display, obstacle: &str) {
-    // What a wrapper does when it runs again was noted the first time, before any line.
-    if is_excused() || seat::is_settled() && seat::is_open() {
+    if is_excused() {
         return;
     }
     let reason = format!("{program} {obstacle}, so its changes to files cannot be seen");
+    if rerun::is_running_again() {
+        // No rollback can undo its first run either.
+        let advice = format!("if it changes no file, resume with {VARIABLE}=none");
+        job::tether().abort(1, &format!("{reason}, and it would run a second time; {advice}"));
+    }
+    if seat::is_settled() && seat::is_open() {
+        return;
+    }
     notes::note_change(Note::Cumulative);
     keep::spoil(&reason);
     job::tether().notice(format!(
-        "{reason}, and the whole job cannot go back to before it ran; if it changes no file, set {VARIABLE}=none"
+        "{reason}, and the whole job cannot go back to before it ran, nor run it again; if it changes no file, set {VARIABLE}=none"
     ));
 }
 

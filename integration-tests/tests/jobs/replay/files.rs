@@ -60,10 +60,11 @@ fn a_wrappers_pipe_and_redirections_get_each_byte_once() {
 
 #[test]
 fn a_wrapper_that_runs_again_appends_once() {
-    let script = r#"r=$PMI_RANK; echo a >>notes.$r; cat input.$r >>notes.$r; /bin/echo b >>shared
+    let script = r#"r=$PMI_RANK; echo a >>notes.$r; cat motto >>notes.$r; /bin/echo b >>shared
         echo c >built.$r; echo d >>built.$r; exec "$0""#;
     let run = Run::new(RANKS, "sh").args(["-c", script]).arg(program("files_stdio.c"));
-    let run = with_inputs(run).stdin(rounds(20)).env("UNDYING_SNAPSHOTS", "off");
+    let run =
+        with_inputs(run).file("motto", "m\n").stdin(rounds(20)).env("UNDYING_SNAPSHOTS", "off");
     let outcome = run.clone().kill("rank:1@msg:20").kill("rank:1@msg:30").succeed();
     assert_only_restarted(&outcome, &[1, 1]);
     assert_eq!(outcome.file("built.1"), b"c\nd\n");
@@ -84,7 +85,8 @@ fn a_restarted_wrapper_that_empties_or_removes_the_output_loses_none_of_it() {
         let job = run.clone().stdin(rounds(10)).start();
         job.wait_for("round 10", |job| {
             let log = std::fs::read_to_string(job.path("log.1")).ok()?;
-            log.contains("\n10 2 ").then_some(())
+            let has_output = || job.path("out.1").metadata().is_ok_and(|it| it.len() > 0);
+            (log.contains("\n10 2 ") && (script.starts_with("rm") || has_output())).then_some(())
         });
         job.find(1, "undying-stub").kill();
         job.feed(rounds(10));

@@ -6,6 +6,7 @@ mod files;
 mod hosts;
 mod input;
 mod sources;
+mod surroundings;
 mod unrecorded;
 mod unseen;
 
