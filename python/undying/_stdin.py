@@ -11,6 +11,8 @@ import sys
 from typing import Any
 
 _LONGEST_CHARACTER = 4
+# The library takes a read of a whole block for that of a buffer which no checkpoint can hold.
+_LONGEST_READ = 4095
 
 
 class _Feed:
@@ -37,7 +39,7 @@ class _Feed:
 
     def _readinto(self, room: memoryview) -> Any:
         if not self.ahead and not self.is_draining:
-            return self._from_pipe(io.FileIO.readinto, room)
+            return self._from_pipe(io.FileIO.readinto, memoryview(room)[:_LONGEST_READ])
         taken = self._take(len(room))
         room[: len(taken)] = taken
         return len(taken)

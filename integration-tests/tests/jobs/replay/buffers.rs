@@ -66,13 +66,16 @@ fn buffers_that_cannot_be_reached_rule_out_checkpoints() {
 }
 
 #[test]
-fn so_does_the_standard_input_of_python() {
-    let script = "from mpi4py import MPI; import undying
+fn python_keeps_sys_stdin_but_no_other_buffer_on_a_pipe() {
+    let script = "from mpi4py import MPI; import sys, undying
+lines = eval(sys.argv[1])
 world = MPI.COMM_WORLD
 for step in range(undying.restore(0), 60):
-    print(world.bcast(world.rank == 0 and int(input())))
+    print(world.bcast(world.rank == 0 and int(lines.readline())))
     world.barrier()
     undying.checkpoint(step + 1)";
     let run = reading(&python(), 4).args(["-B", "-c", script]);
-    assert_not_stored(run.env("PYTHONPATH", root().join("python")), "standard input");
+    let run = run.env("PYTHONPATH", root().join("python"));
+    assert_restores(run.clone().arg("sys.stdin"));
+    assert_not_stored(run.arg("open(0)"), "standard input");
 }

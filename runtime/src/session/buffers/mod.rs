@@ -55,7 +55,8 @@ fn may_be_ahead(input: &Input) -> bool {
         FILEBUF_REFILL => true,
         FORTRAN_PIPE_REFILL => input.is_pipe && input.is_late && Fortran::loaded().is_some(),
         _ if !is_block => false,
-        // Undying's Python package empties the buffers of files, but cannot do so for a pipe.
+        // Undying's Python package empties the buffers of files. Of pipes it keeps only `sys.stdin`,
+        // which it reads in less than a block.
         _ if input.is_pipe && symbol(c"Py_IsInitialized").is_some() => true,
         _ => undying_recorder::is_in_rust_program() || stdio::is_wide(input.fd),
     }
