@@ -122,7 +122,8 @@ impl Job {
         }
         self.advance_lines();
         self.await_commit();
-        if !self.job_dir.store.committed().is_empty() {
+        if !self.job_dir.store.committed().is_empty() && self.job_dir.why_tied_to_start().is_none()
+        {
             say(format!(
                 "to go on from the last checkpoints: undying resume {}",
                 words::quoted(&self.job_dir.path)

@@ -3,6 +3,7 @@
 use undying_integration_tests::{Outcome, Run, Signal, Stepper, lines, program, resume};
 
 use super::{RANKS, tree};
+use crate::hosts::{kill_host_of, on_named_hosts};
 use crate::images::imaged;
 
 const PIPES: [&str; 4] = ["tee out.$r", "tee -a out.$r", "gzip -n >out.$r", "grep round >out.$r"];
@@ -14,6 +15,9 @@ const CUMULATIVE: [&str; 6] = [
     "cp log.$r backup.$r",
     "n=1; while [ -d run.$r.$n ]; do n=$((n+1)); done; mkdir run.$r.$n",
 ];
+/// The wrapper lets the process go on after the program, and waits for it.
+const IN_THE_BACKGROUND: &str = r#"COMMAND="(until [ -e go.$r ]; do sleep 0.05; done; echo x >>late.$r) &" "$0"
+        : >go.$r; until [ -s late.$r ]; do sleep 0.05; done"#;
 
 fn wrapped(script: &str) -> Run {
     let run = Run::new(RANKS, "bash").args(["-c", &format!("r=$PMI_RANK; {script}")]);
@@ -64,6 +68,22 @@ fn a_restarted_pipeline_gets_all_of_the_output_once() {
     for (pipe, protect) in PIPES.into_iter().zip([saving, imaged, imaged, saving]) {
         let outcome = after_a_kill_of_the_stub(&format!(r#""$0" | {pipe}"#), protect);
         outcome.assert_says(&["whole job from the start"]);
+    }
+}
+
+#[test]
+fn a_lost_host_takes_its_pipelines_and_background_processes_along() {
+    for script in [r#""$0" | tee out.$r"#, IN_THE_BACKGROUND] {
+        let mut job = Stepper::start(&on_named_hosts(saving(wrapped(script))));
+        job.advance_until(|job| {
+            let has_line = !lines(&job.path("job")).is_empty() && script.contains("tee");
+            (has_line || job.stderr().contains("has left a process")).then_some(())
+        });
+        kill_host_of(&job, 2);
+        job.advance(2);
+        let (outcome, clean) = job.finish_beside(wrapped(script));
+        outcome.assert_says(&["whole job"]);
+        assert_same_files(&outcome, &clean);
     }
 }
 
@@ -129,9 +149,7 @@ fn commands_that_can_run_again_cost_no_rung() {
 
 #[test]
 fn a_background_process_is_started_again_by_the_recovery_that_ends_it() {
-    // The wrapper lets the process go on after the program, and waits for it.
-    let script = r#"COMMAND="(until [ -e go.$r ]; do sleep 0.05; done; echo x >>late.$r) &" "$0"
-        : >go.$r; until [ -s late.$r ]; do sleep 0.05; done"#;
+    let script = IN_THE_BACKGROUND;
     for protect in [saving, imaged] {
         let mut job = Stepper::start(&protect(wrapped(script)));
         job.advance_until(|job| job.stderr().contains("has left a process").then_some(()));
