@@ -6,6 +6,8 @@
 //! ```
 
 use undying_protocol::Payload;
+use undying_protocol::endpoint::BulkCopy;
+use undying_protocol::message::FLIT_BYTES;
 
 pub const HEAD_BYTES: usize = 24;
 
@@ -62,15 +64,16 @@ impl Head {
         head
     }
 
-    pub fn after(self, body: &[u8]) -> Packet<'_> {
+    pub fn after(self, body: &[u8], bulk_copy: BulkCopy) -> Packet<'_> {
         let words = [(self.origin as u64) << 32 | self.kind as u64, self.number, self.count];
-        Packet { body, head: words.map(u64::to_le_bytes) }
+        Packet { body, head: words.map(u64::to_le_bytes), bulk_copy }
     }
 }
 
 pub struct Packet<'b> {
     body: &'b [u8],
     head: [[u8; 8]; 3],
+    bulk_copy: BulkCopy,
 }
 
 impl Payload for Packet<'_> {
@@ -81,7 +84,10 @@ impl Payload for Packet<'_> {
     fn read(&self, offset: usize, into: &mut [u8]) {
         let body = self.body.get(offset..).unwrap_or_default();
         let (for_body, for_head) = into.split_at_mut(body.len().min(into.len()));
-        body.read(0, for_body);
+        match self.body.len() > FLIT_BYTES {
+            true => (self.bulk_copy)(for_body, &body[..for_body.len()]),
+            false => body.read(0, for_body),
+        }
         self.head.as_flattened().read(offset.saturating_sub(self.body.len()), for_head);
     }
 }

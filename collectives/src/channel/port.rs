@@ -91,7 +91,8 @@ impl<M: Medium, B: Buffer> Wire for Plug<'_, M, B> {
                 *count += 1;
             }
         }
-        self.endpoint.multicast(envelope, audience.iter().copied(), &head.after(body));
+        let packet = head.after(body, self.endpoint.medium.bulk_copy());
+        self.endpoint.multicast(envelope, audience.iter().copied(), &packet);
         if class == Class::Background {
             self.endpoint.close_lanes(*context, tag);
         }

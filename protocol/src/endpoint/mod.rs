@@ -27,6 +27,9 @@ use crate::stream::{StreamId, StreamReader, StreamWriter};
 use crate::trim::RecoveryPoint;
 use crate::{Buffer, Context, Divergence, Position, Posting, Rank, Sequence, Tag};
 
+/// Fills the first slice from the second, which is as long.
+pub type BulkCopy = fn(&mut [u8], &[u8]);
+
 /// What an endpoint runs on: shared memory in a job, plain vectors in a test.
 pub trait Medium {
     type Reader: StreamReader;
@@ -52,6 +55,11 @@ pub trait Medium {
 
     /// Ranks may have changed hosts, this one included, since the medium last looked.
     fn forget_routes(&mut self) {}
+
+    /// How a payload of several flits is best copied into a stream.
+    fn bulk_copy(&self) -> BulkCopy {
+        <[u8]>::copy_from_slice
+    }
 
     /// A new message is about to be published.
     fn sending(&mut self, _: &Header) {}

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use undying_log::{Board, Host, Orders, Pool, Reader, Signals, VolumeId, Writer};
 use undying_protocol::control::Report;
-use undying_protocol::endpoint::Medium;
+use undying_protocol::endpoint::{BulkCopy, Medium};
 use undying_protocol::ledger::Ledger;
 use undying_protocol::message::Header;
 use undying_protocol::notes::Deed;
@@ -15,6 +15,7 @@ use undying_protocol::{Divergence, Position, Rank};
 use undying_tether::Tether;
 
 use super::carrying::Carrier;
+use super::contiguous::{past_cache, through_cache};
 use super::notes::Timeline;
 use super::sockets::Sockets;
 
@@ -93,11 +94,6 @@ impl SharedLog {
         self.neighbours[peer.index()]
     }
 
-    #[inline]
-    pub(super) fn uses_sockets(&self) -> bool {
-        self.host.uses_sockets()
-    }
-
     #[inline(never)]
     fn send_over_link(&mut self, peer: Rank) {
         if !self.sockets.send(peer) {
@@ -153,6 +149,12 @@ impl Medium for SharedLog {
         let signals = |peer| (!host.is_linked(rank, peer)).then(|| host.signals(peer));
         self.neighbours = host.ranks().map(signals).collect();
         self.carrier = self.tether.and_then(Carrier::new);
+    }
+
+    /// A socket takes its bytes at once, and is quicker if they are still in the cache.
+    #[inline]
+    fn bulk_copy(&self) -> BulkCopy {
+        if self.host.uses_sockets() { through_cache } else { past_cache }
     }
 
     #[inline]
