@@ -100,21 +100,29 @@ impl Writer {
     }
 }
 
-/// Writes a file that appears whole or not at all, and that survives a crash of the machine.
+/// Makes a file appear whole or not at all, and survive a crash of the machine. `write` makes it at the
+/// path that it is given.
+pub fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<File>) -> io::Result<()> {
+    let draft = path.with_extension("draft");
+    let publish = || {
+        write(&draft)?.sync_all()?;
+        fs::rename(&draft, path)?;
+        path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+    };
+    publish().inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+/// The same for a sealed file.
 pub fn commit(
     path: &Path,
     kind: Kind,
     fill: impl FnOnce(&mut Writer) -> io::Result<()>,
 ) -> io::Result<()> {
-    let draft = path.with_extension("draft");
-    let write = || {
-        let mut writer = Writer::create(&draft, kind)?;
+    replace(path, |draft| {
+        let mut writer = Writer::create(draft, kind)?;
         fill(&mut writer)?;
-        writer.finish()?.sync_all()?;
-        fs::rename(&draft, path)?;
-        path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&draft)))
+        writer.finish()
+    })
 }
 
 pub struct Reader {

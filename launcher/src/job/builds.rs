@@ -7,6 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use undying_log::sealed;
+
 use crate::error::During;
 use crate::job_dir::BUILDS;
 use crate::words::say;
@@ -36,11 +38,8 @@ pub(super) fn keep(own: &Path) -> io::Result<()> {
     if room.f_bavail * room.f_frsize < ROOM_PER_BYTE * fs::metadata(RUNNING)?.len() {
         return Err(io::ErrorKind::StorageFull.into());
     }
-    let draft = own.with_extension("draft");
-    (fs::copy(RUNNING, &draft).and_then(|_| File::open(&draft)?.sync_all()))
-        .and_then(|()| fs::rename(&draft, own))
-        .inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    own.ancestors().skip(1).take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+    sealed::replace(own, |draft| fs::copy(RUNNING, draft).and_then(|_| File::open(draft)))?;
+    folder.parent().map_or(Ok(()), |all| File::open(all)?.sync_all())
 }
 
 /// Runs this command again with the build that is kept, unless that is this one or there is none.
