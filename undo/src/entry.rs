@@ -64,6 +64,19 @@ impl Excerpt {
     }
 }
 
+/// What is noted of a file, for a wrapper that runs again.
+#[derive(Clone, Copy)]
+pub enum Mark {
+    /// It was appended to before `MPI_Init`.
+    EarlyAppend,
+    /// It is a directory that was made before `MPI_Init`. Its id stands for its path and the rank.
+    EarlyDirectory,
+    /// A rank had it open for writing at a checkpoint, from its wrapper.
+    Redirect,
+    /// A rank has written it, so it is not for the wrapper to destroy.
+    Result,
+}
+
 #[derive(Debug)]
 pub(crate) struct Layout {
     pub root: PathBuf,
@@ -123,16 +136,13 @@ impl Layout {
         self.root.join(format!("files/{rank}.{note:?}"))
     }
 
-    pub fn early_append(&self, id: FileId) -> PathBuf {
-        self.original(id).with_extension("appended")
-    }
-
-    pub fn early_directory(&self, key: FileId) -> PathBuf {
-        self.original(key).with_extension("made")
-    }
-
-    pub fn redirect(&self, id: FileId) -> PathBuf {
-        self.original(id).with_extension("redirect")
+    pub fn mark(&self, id: FileId, mark: Mark) -> PathBuf {
+        self.original(id).with_extension(match mark {
+            Mark::EarlyAppend => "appended",
+            Mark::EarlyDirectory => "made",
+            Mark::Redirect => "redirect",
+            Mark::Result => "result",
+        })
     }
 
     pub fn tie(&self) -> PathBuf {
@@ -141,10 +151,6 @@ impl Layout {
 
     pub fn disk(&self, id: FileId) -> PathBuf {
         self.original(id).with_extension("disk")
-    }
-
-    pub fn result(&self, id: FileId) -> PathBuf {
-        self.original(id).with_extension("result")
     }
 
     pub fn names(&self) -> PathBuf {

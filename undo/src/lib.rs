@@ -33,7 +33,7 @@ mod rollback;
 mod store;
 
 pub use elsewhere::{Restored, roll_back_here};
-pub use entry::Excerpt;
+pub use entry::{Excerpt, Mark};
 pub use facts::{Facts, FileId, descriptor_path, path_of, refresh};
 pub use generations::{begin, forget, sync};
 pub use mounts::{is_remote, name_files_as_in};

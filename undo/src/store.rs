@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, FileType, RenameFlags};
 use rustix::io::Errno;
 
-use crate::entry::{self, Before, Excerpt, Layout, Name, Original};
+use crate::entry::{self, Before, Excerpt, Layout, Mark, Name, Original};
 use crate::{Facts, FileId, descriptor_path, is_remote, path_of, refresh};
 
 /// What a replay of a rank must know about the processes around it, which have no journal. The names
@@ -194,40 +194,12 @@ impl Store {
         let _ = fs::remove_file(self.layout.note(rank, note));
     }
 
-    /// Notes that a file was appended to before `MPI_Init`, perhaps by a wrapper that will run again.
-    pub fn note_early_append(&self, id: FileId) -> io::Result<()> {
-        self.publish(&self.layout.early_append(id), |_| Ok(()))
+    pub fn mark(&self, id: FileId, mark: Mark) -> io::Result<()> {
+        self.publish(&self.layout.mark(id, mark), |_| Ok(()))
     }
 
-    pub fn has_early_append(&self, id: FileId) -> bool {
-        self.layout.early_append(id).exists()
-    }
-
-    /// Notes that a rank has written a file, which is then not for its wrapper to destroy.
-    pub fn note_result(&self, id: FileId) -> io::Result<()> {
-        self.publish(&self.layout.result(id), |_| Ok(()))
-    }
-
-    pub fn is_result(&self, id: FileId) -> bool {
-        self.layout.result(id).exists()
-    }
-
-    /// Notes that a rank had a file open for writing at a checkpoint, from its wrapper.
-    pub fn note_redirect(&self, id: FileId) -> io::Result<()> {
-        self.publish(&self.layout.redirect(id), |_| Ok(()))
-    }
-
-    pub fn is_redirect(&self, id: FileId) -> bool {
-        self.layout.redirect(id).exists()
-    }
-
-    /// Notes that a directory was made before `MPI_Init`. `key` stands for its path and the rank.
-    pub fn note_early_directory(&self, key: FileId) -> io::Result<()> {
-        self.publish(&self.layout.early_directory(key), |_| Ok(()))
-    }
-
-    pub fn has_early_directory(&self, key: FileId) -> bool {
-        self.layout.early_directory(key).exists()
+    pub fn has_mark(&self, id: FileId, mark: Mark) -> bool {
+        self.layout.mark(id, mark).exists()
     }
 
     /// Whether the job has touched `path`, and found a regular file there.

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::fs::OFlags;
-use undying_undo::{Facts, FileId, Note};
+use undying_undo::{Facts, FileId, Mark, Note};
 
 use super::change::id_of;
 use super::table::{Files, Kind};
@@ -27,7 +27,7 @@ pub fn note_result(id: FileId) {
     let tether = job::tether();
     let has_wrapper = tether.board().stub.load(SeqCst) != 0 || Table::Execs.own().load(SeqCst) != 0;
     if has_wrapper {
-        keep::or_step_down(keep::store().note_result(id));
+        keep::or_step_down(keep::store().mark(id, Mark::Result));
     }
 }
 
@@ -45,8 +45,9 @@ impl Files {
                     ));
                 }
                 Kind::Redirect if flags_of(fd).intersects(OFlags::WRONLY | OFlags::RDWR) => {
-                    named_file(fd)
-                        .inspect(|it| keep::or_step_down(keep::store().note_redirect(it.id)));
+                    named_file(fd).inspect(|it| {
+                        keep::or_step_down(keep::store().mark(it.id, Mark::Redirect))
+                    });
                 }
                 _ => {}
             }
@@ -62,11 +63,11 @@ fn is_on_the_way_to_checkpoint() -> bool {
 /// Unlike an image, the program's own checkpoint does not hold what it has written to a wrapper's `>`.
 fn is_redirect_to_keep(target: Target) -> bool {
     job::tether().board().jumping.load(SeqCst)
-        && id_of(target).is_some_and(|id| keep::store().is_redirect(id))
+        && id_of(target).is_some_and(|id| keep::store().has_mark(id, Mark::Redirect))
 }
 
 pub fn is_result(id: FileId) -> bool {
-    is_on_the_way_to_checkpoint() && keep::store().is_result(id)
+    is_on_the_way_to_checkpoint() && keep::store().has_mark(id, Mark::Result)
 }
 
 /// The result of a call that would remove or empty one of the rank's files, and does neither.
@@ -140,11 +141,12 @@ fn is_spared(fd: RawFd) -> bool {
         if length == 0 {
             note_remade(id);
         }
-        return keep::store().has_early_append(id) && !Table::Written.has_bit(remade(id));
+        return keep::store().has_mark(id, Mark::EarlyAppend)
+            && !Table::Written.has_bit(remade(id));
     }
     if NOTED.swap(id.0, Relaxed) != id.0 {
         if !seat::is_settled() {
-            keep::or_step_down(keep::store().note_early_append(id));
+            keep::or_step_down(keep::store().mark(id, Mark::EarlyAppend));
         }
         if !seat::holds_journal() {
             notes::note(Note::WrapperAppend);

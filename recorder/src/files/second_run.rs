@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
-use undying_undo::{Facts, FileId};
+use undying_undo::{Facts, FileId, Mark};
 
 use super::rerun::is_running_again;
 use super::{keep, named_file, paths};
@@ -93,7 +93,7 @@ fn directory_key(path: &Path) -> FileId {
 
 /// Whether the first run made this directory, which then counts as made now.
 fn before_making_directory(path: &Path) -> bool {
-    let is_own = keep::store().has_early_directory(directory_key(path));
+    let is_own = keep::store().has_mark(directory_key(path), Mark::EarlyDirectory);
     let found = facts_at(path).map(|facts| facts.kind);
     // Elsewhere it is taken for scratch space.
     let is_among_results = || std::env::current_dir().is_ok_and(|here| path.starts_with(here));
@@ -115,7 +115,7 @@ fn directory_made_by(call: &Call, request: Request) -> Option<Target> {
 pub fn note_first_run(call: &Call, request: Request) {
     let is_first = || seat::may_be_wrapper() && !seat::is_settled() && seat::has_job_to_protect();
     if let Some(path) = directory_made_by(call, request).filter(|_| is_first()).and_then(locate) {
-        keep::or_step_down(keep::store().note_early_directory(directory_key(&path)));
+        keep::or_step_down(keep::store().mark(directory_key(&path), Mark::EarlyDirectory));
     }
 }
 
