@@ -101,6 +101,7 @@ fn spare_results(call: &Call, request: Request) -> Option<i64> {
 /// The result of a call that must not have its effect a second time, and does not.
 pub fn spare_from_rerun(call: &Call, request: Request) -> Option<i64> {
     if !seat::may_be_wrapper() || !seat::has_job_to_protect() {
+        note_late_append(request);
         return None;
     }
     second_run::check(call, request).or_else(|| spare_results(call, request)).or_else(|| {
@@ -116,6 +117,24 @@ pub fn spare_from_rerun(call: &Call, request: Request) -> Option<i64> {
         is_running_again().then(|| id_of(emptied).map(note_remade));
         None
     })
+}
+
+/// A command of a wrapper's pipeline may start after `MPI_Init`, and then looks like a child of the rank.
+fn note_late_append(request: Request) {
+    static IS_NOTED: AtomicBool = AtomicBool::new(false);
+    if let Request::Write(write) = request
+        && seat::mode() == seat::Mode::Bystander
+        && !IS_NOTED.load(Relaxed)
+        && seat::has_job_to_protect()
+        && appended_file(write.fd).is_some()
+    {
+        notes::note(Note::WrapperAppend);
+        IS_NOTED.store(true, Relaxed);
+    }
+}
+
+fn appended_file(fd: RawFd) -> Option<Facts> {
+    flags_of(fd).contains(OFlags::APPEND).then(|| named_file(fd))?
 }
 
 /// Under a stub, only the rank starts again.
@@ -135,8 +154,7 @@ fn note_remade(id: FileId) {
 fn is_spared(fd: RawFd) -> bool {
     /// The last file that needs no more notes, since a program writes one many times over.
     static NOTED: AtomicU64 = AtomicU64::new(0);
-    let appended = flags_of(fd).contains(OFlags::APPEND).then(|| named_file(fd));
-    let Some(Facts { id, length, .. }) = appended.flatten() else { return false };
+    let Some(Facts { id, length, .. }) = appended_file(fd) else { return false };
     if is_running_again() {
         if length == 0 {
             note_remade(id);

@@ -79,6 +79,8 @@ fn a_restarted_wrapper_that_empties_or_removes_the_output_loses_none_of_it() {
         r#""$0" | cat >out.$PMI_RANK"#,
         r#"rm -f log.$PMI_RANK; "$0"; :"#,
         r#""$0" | cat >>out.$PMI_RANK"#,
+        // This `cat` starts only after `MPI_Init`.
+        r#""$0" | { until [ -e log.$PMI_RANK ]; do :; done; exec cat >>out.$PMI_RANK; }"#,
     ];
     for script in scripts {
         let run = with_inputs(Run::new(RANKS, "bash").args(["-c", script]).arg(&binary));
